@@ -1,0 +1,3 @@
+from kube_discovery_proxy.commands.cli import main
+
+main()

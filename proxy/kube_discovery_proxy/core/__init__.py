@@ -1,0 +1,1 @@
+"""The rules of the proxy, as values and functions. Nothing here does I/O."""

@@ -1,0 +1,246 @@
+"""Discovery documents: what they say is served, and what is left of them after a judge.
+
+Documents stay plain JSON values, so that fields unknown to this module survive.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from kube_discovery_proxy.core.api import Group, Resource, Version
+from kube_discovery_proxy.core.verdicts import Judge, State, Verdict, VersionVerdict
+
+Json = dict[str, Any]
+
+_SWEEP_VERBS = frozenset({"list", "watch"})
+_OTHER_ENCODINGS = re.compile(r"application/(yaml|cbor|vnd\.kubernetes\.protobuf)\b", re.IGNORECASE)
+_FIRST_TEXT_TYPE = re.compile(r"application/(json|yaml)|\*/\*", re.IGNORECASE)
+
+
+class UnreadableError(ValueError):
+    """The body is not the discovery document that it should be."""
+
+
+def accept_json(accept: str) -> str:
+    """The same forms of the document, in the one encoding that can be filtered."""
+    return _OTHER_ENCODINGS.sub("application/json", accept)
+
+
+def wants_yaml(accept: str) -> bool:
+    first = _FIRST_TEXT_TYPE.search(accept)
+    return bool(first and first[0].lower().endswith("yaml"))
+
+
+def is_aggregated(content_type: str) -> bool:
+    return "as=APIGroupDiscoveryList" in content_type
+
+
+# The fields that are read below, so that any other shape fails in `parse` and nowhere else.
+
+
+class _Entry(msgspec.Struct):
+    name: str
+    kind: str = ""
+    verbs: list[str] | None = None
+
+
+class ResourceList(msgspec.Struct, rename="camel"):
+    group_version: str
+    resources: list[_Entry] | None = None
+
+
+class _VersionName(msgspec.Struct):
+    version: str = ""
+
+
+class ApiGroup(msgspec.Struct, rename="camel"):
+    name: str
+    versions: list[_VersionName] | None
+    preferred_version: _VersionName | None = None
+
+    def order(self) -> list[str]:
+        names = [entry.version for entry in self.versions or ()]
+        preferred = self.preferred_version and self.preferred_version.version
+        return sorted(names, key=lambda name: name != preferred)
+
+
+class GroupList(msgspec.Struct):
+    groups: list[ApiGroup] | None
+
+
+class CoreVersions(msgspec.Struct):
+    versions: list[str] | None
+
+
+class _ResponseKind(msgspec.Struct):
+    kind: str = ""
+
+
+class _Subresource(msgspec.Struct):
+    subresource: str
+
+
+class _AggregatedResource(msgspec.Struct, rename="camel"):
+    resource: str
+    response_kind: _ResponseKind | None = None
+    verbs: list[str] | None = None
+    subresources: list[_Subresource] | None = None
+
+
+class _AggregatedVersion(msgspec.Struct):
+    version: str
+    resources: list[_AggregatedResource] | None = None
+    freshness: str = ""
+
+
+class _Metadata(msgspec.Struct):
+    name: str = ""  # the core group has none
+
+
+class _AggregatedGroup(msgspec.Struct):
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    versions: list[_AggregatedVersion] | None = None
+
+
+class Aggregated(msgspec.Struct):
+    items: list[_AggregatedGroup] | None
+
+
+def parse(body: bytes, shape: Any = Json) -> Any:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnreadableError(str(error)) from None
+
+
+def read_resources(body: bytes) -> dict[str, Resource]:
+    """The resources of a legacy `/apis/G/V`."""
+    entries: list[_Entry] = parse(body, ResourceList).resources or []
+    parents = {e.name: _resource(e.kind, e.verbs) for e in entries if "/" not in e.name}
+    orphans = [e.name for e in entries if e.name.partition("/")[0] not in parents]
+    return parents | dict.fromkeys(orphans, _resource("", None))
+
+
+def read_groups(body: bytes, group: str | None) -> dict[str, list[str]]:
+    """Each group's versions, preferred first, from a legacy `/apis`, `/api` or `/apis/G`."""
+    if group is None:
+        return {entry.name: entry.order() for entry in parse(body, GroupList).groups or ()}
+    if group:
+        return {group: parse(body, ApiGroup).order()}
+    return {"": parse(body, CoreVersions).versions or []}
+
+
+def read_aggregated(body: bytes) -> dict[str, Group]:
+    return {
+        item.metadata.name: tuple(map(_aggregated_version, item.versions or ()))
+        for item in parse(body, Aggregated).items or ()
+    }
+
+
+def _aggregated_version(version: _AggregatedVersion) -> Version:
+    if version.freshness == "Stale":
+        return Version(version.version, None)
+    resources = {}
+    for entry in version.resources or ():
+        if entry.response_kind and entry.response_kind.kind:
+            resources[entry.resource] = _resource(entry.response_kind.kind, entry.verbs)
+        else:  # no resource, only a holder of subresources
+            for child in entry.subresources or ():
+                resources[f"{entry.resource}/{child.subresource}"] = _resource("", None)
+    return Version(version.version, resources)
+
+
+def _resource(kind: str, verbs: Iterable[str] | None) -> Resource:
+    return Resource(kind, _SWEEP_VERBS.issubset(verbs or ()))
+
+
+def filter_core_versions(document: Json, judge: Judge) -> Json:
+    listed = _listed(judge, "")
+    return document | {"versions": [v for v in document["versions"] or () if v in listed]}
+
+
+def filter_group_list(document: Json, judge: Judge) -> Json:
+    groups = (filter_group(group, judge) for group in document["groups"] or ())
+    return document | {"groups": [group for group in groups if group is not None]}
+
+
+def filter_group(document: Json, judge: Judge) -> Json | None:
+    """None if the policy emptied the group."""
+    if not document["versions"]:
+        return document
+    listed = _listed(judge, document["name"])
+    kept = {name: v for v in document["versions"] if (name := v.get("version", "")) in listed}
+    if not kept:
+        return None
+    filtered = document | {"versions": list(kept.values())}
+    if (document.get("preferredVersion") or {}).get("version") not in kept:
+        filtered["preferredVersion"] = next(iter(kept.values()))
+    return filtered
+
+
+def filter_resource_list(document: Json, judge: Judge, group: str, version: str) -> Json | None:
+    """None if nothing remains."""
+    listed, verdicts = judge.group(group)[version]
+    if not listed:
+        # Argo CD asks for a manifest's version by name, and takes a 404 to mean that the live
+        # objects are gone. So a dropped version still answers, less only what rules hide.
+        verdicts = {name: v for name, v in verdicts.items() if v.hidden and v.by_rule}
+    entries = document.get("resources")
+    if not entries:
+        return document
+    kept = []
+    for entry in entries:
+        name = entry["name"]
+        verdict = verdicts.get(name) or verdicts.get(name.partition("/")[0])
+        if verdict is None or not verdict.hidden:
+            kept.append(entry if "/" in name else _with_verbs(entry, verdict))
+    return document | {"resources": kept} if kept else None
+
+
+def filter_aggregated(document: Json, judge: Judge) -> Json:
+    items = []
+    for item in document["items"] or ():
+        group = item.get("metadata", {}).get("name", "")
+        verdicts = judge.group(group)
+        versions = [
+            _filter_aggregated_version(version, verdict)
+            for version in item.get("versions") or ()
+            if (verdict := verdicts.get(version["version"])) and verdict.listed
+        ]
+        if versions:
+            items.append(item | {"versions": versions})
+        elif not item.get("versions"):
+            items.append(item)
+    return document | {"items": items}
+
+
+def _filter_aggregated_version(version: Json, judged: VersionVerdict) -> Json:
+    verdicts = judged.resources
+    if not version.get("resources") or all(v.state is State.SHOWN for v in verdicts.values()):
+        return version
+    kept = []
+    for entry in version["resources"]:
+        if verdict := verdicts.get(entry["resource"]):
+            if not verdict.hidden:
+                kept.append(_with_verbs(entry, verdict))
+        elif children := _unhidden_subresources(entry, verdicts):
+            kept.append(entry | {"subresources": children})
+    return version | {"resources": kept}
+
+
+def _unhidden_subresources(holder: Json, verdicts: Mapping[str, Verdict]) -> list[Json]:
+    hidden = {name for name, verdict in verdicts.items() if verdict.hidden}
+    children = holder.get("subresources") or ()
+    return [c for c in children if f"{holder['resource']}/{c['subresource']}" not in hidden]
+
+
+def _with_verbs(entry: Json, verdict: Verdict | None) -> Json:
+    if verdict is None or verdict.state is not State.UNWATCHED or not entry.get("verbs"):
+        return entry
+    return entry | {"verbs": [verb for verb in entry["verbs"] if verb not in _SWEEP_VERBS]}
+
+
+def _listed(judge: Judge, group: str) -> set[str]:
+    return {version for version, verdict in judge.group(group).items() if verdict.listed}

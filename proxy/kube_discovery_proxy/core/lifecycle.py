@@ -1,0 +1,58 @@
+"""When each built-in API is deprecated and removed. docs/architecture.md names the sources."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+
+from kube_discovery_proxy.core.api import Api, Kind
+from kube_discovery_proxy.core.release import Release, reached
+
+
+@dataclass(frozen=True, slots=True)
+class Lifecycle:
+    kind: str = ""
+    deprecated_in: Release | None = None
+    removed_in: Release | None = None
+    replacement: Kind | None = None
+    # An old name for the very objects that the replacement's group serves.
+    twin: bool = False
+
+
+def parse_kind(text: str) -> Kind:
+    """Read `group/version/Kind`, or `version/Kind` of the core group."""
+    return Kind(*["", *text.split("/")][-3:])
+
+
+def _read_table() -> Iterator[tuple[Api, Lifecycle]]:
+    lines = files(__package__).joinpath("lifecycle.tsv").read_text().splitlines()
+    for cells in csv.DictReader(lines, delimiter="\t"):
+        row = {column: "" if cell in ("-", "core") else cell for column, cell in cells.items()}
+        yield (
+            Api(row["group"], row["version"], row["resource"]),
+            Lifecycle(
+                row["kind"],
+                Release.parse(row["deprecated_in"]) if row["deprecated_in"] else None,
+                Release.parse(row["removed_in"]) if row["removed_in"] else None,
+                parse_kind(row["replacement"]) if row["replacement"] else None,
+                bool(row["twin"]),
+            ),
+        )
+
+
+TABLE = dict(_read_table())
+BY_KIND = {Kind(api.group, api.version, row.kind): api for api, row in TABLE.items()}
+GROUPS = frozenset(api.group for api in TABLE)
+# The group under which each twin's objects have their new name.
+TWINS = {api: row.replacement.group for api, row in TABLE.items() if row.twin and row.replacement}
+
+
+def removed_by(kind: Kind, release: Release | None) -> bool:
+    return kind in BY_KIND and reached(TABLE[BY_KIND[kind]].removed_in, release)
+
+
+def follow(replacement: Kind | None, release: Release | None) -> Kind | None:
+    """Follow a chain of replacements to one that `release` still serves, if there is one."""
+    while replacement and removed_by(replacement, release):
+        replacement = TABLE[BY_KIND[replacement]].replacement
+    return replacement

@@ -1,0 +1,181 @@
+"""Who still calls what: flagged requests, summed up in bounded memory, and the verdict on them."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
+from cachetools import LRUCache
+
+from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core.api import Api
+from kube_discovery_proxy.core.flags import Flag, Status
+from kube_discovery_proxy.core.release import Release, reached
+from kube_discovery_proxy.core.request import RequestInfo
+from kube_discovery_proxy.core.text import clip
+
+# Together about 20 MiB, if callers fill every slot with the longest text that is kept.
+MAX_APIS = 256
+MAX_CALLERS = 32
+MAX_OBJECTS = 64
+
+# How long each cloud wants to have seen no call before it upgrades.
+CLEAN_WINDOWS = {"GKE": timedelta(days=30), "AKS": timedelta(hours=12)}
+SCOPE = "This covers only callers that go through the proxy, and only since it started."
+
+
+class Caller(NamedTuple):
+    user: str
+    user_agent: str
+
+
+class CallerRow(msgspec.Struct):
+    user: str
+    user_agent: str
+    verb: str
+    forwarded: int = 0
+    denied: int = 0
+
+
+class ObjectRow(msgspec.Struct):
+    """A create has its name only in the body, so it is known by its namespace."""
+
+    namespace: str
+    name: str
+    requests: int = 0
+
+
+class ApiRow(msgspec.Struct):
+    group: str
+    version: str
+    resource: str
+    status: Status
+    deprecated_in: str
+    removed_in: str
+    replacement: str
+    forwarded: int
+    denied: int
+    first_seen: datetime
+    last_seen: datetime
+    last_forwarded: datetime | None
+    callers: list[CallerRow]
+    objects: list[ObjectRow]
+    # Lists and watches that name no object: the mark of a sweep, not of a manifest.
+    sweeps: int
+    # Requests that are in the totals, but whose caller or object is no longer listed.
+    unlisted_caller_requests: int
+    unlisted_object_requests: int
+
+    @property
+    def api(self) -> Api:
+        return Api(self.group, self.version, self.resource)
+
+
+class Report(msgspec.Struct):
+    server: str
+    target: str
+    watching_since: datetime
+    watching_seconds: int
+    blockers: list[str]
+    # Per cloud, the earliest time at which the proxy will have seen a whole window with no call.
+    clean_at: dict[str, datetime]
+    scope: str
+    apis: list[ApiRow]
+
+
+@dataclass(slots=True)
+class _Entry:
+    flag: Flag
+    first_seen: float
+    last_seen: float = 0
+    last_forwarded: float | None = None
+    forwarded: int = 0
+    denied: int = 0
+    sweeps: int = 0
+    callers: LRUCache[tuple[str, str, str], CallerRow] = field(
+        default_factory=lambda: LRUCache(MAX_CALLERS)
+    )
+    objects: LRUCache[tuple[str, str], ObjectRow] = field(
+        default_factory=lambda: LRUCache(MAX_OBJECTS)
+    )
+
+
+class Ledger:
+    def __init__(self, now: float) -> None:
+        self._since = now
+        self._entries: dict[Api, _Entry] = {}
+
+    def record(self, api: Api, info: RequestInfo, flag: Flag, caller: Caller, now: float) -> None:
+        entry = self._entry(api, flag, now)
+        entry.last_seen = now
+        who = (*caller, info.verb)
+        row = entry.callers.setdefault(who, CallerRow(*who))
+        if flag.denied:
+            entry.denied += 1
+            row.denied += 1
+        else:
+            entry.forwarded += 1
+            row.forwarded += 1
+            entry.last_forwarded = now
+
+        if info.verb in ("list", "watch") and not info.name:
+            entry.sweeps += 1
+        else:
+            what = (clip(info.namespace), clip(info.name))
+            entry.objects.setdefault(what, ObjectRow(*what)).requests += 1
+
+    def report(self, server: Release | None, target: Release | None, now: float) -> Report:
+        rows = [_row(api, entry, target) for api, entry in self._entries.items()]
+        rows.sort(key=lambda row: (list(Status).index(row.status), row.api))
+        blockers = [row for row in rows if row.status is Status.REMOVED]
+        since = _time(self._since)
+        last_call = max((row.last_forwarded or since for row in blockers), default=since)
+        return Report(
+            server=str(server or ""),
+            target=str(target or ""),
+            watching_since=since,
+            watching_seconds=int(now - self._since),
+            blockers=[str(row.api) for row in blockers],
+            clean_at={cloud: last_call + window for cloud, window in CLEAN_WINDOWS.items()},
+            scope=SCOPE,
+            apis=rows,
+        )
+
+    def _entry(self, api: Api, flag: Flag, now: float) -> _Entry:
+        full = len(self._entries) >= MAX_APIS
+        if full and api not in self._entries and api not in lifecycle.TABLE:
+            # One entry per status takes the rest, so that totals and verdict stay right.
+            api, flag = Api("other", "other", flag.status.value), Flag(flag.status, "")
+        if api not in self._entries:
+            self._entries[api] = _Entry(flag, now)
+        entry = self._entries[api]
+        entry.flag = flag
+        return entry
+
+
+def _row(api: Api, entry: _Entry, target: Release | None) -> ApiRow:
+    flag, total = entry.flag, entry.forwarded + entry.denied
+    callers = sorted(entry.callers.values(), key=lambda row: -row.forwarded - row.denied)
+    objects = sorted(entry.objects.values(), key=lambda row: -row.requests)
+    return ApiRow(
+        *api,
+        # The target may have moved on since the last call.
+        status=Status.REMOVED if reached(flag.removed_in, target) else flag.status,
+        deprecated_in=str(flag.deprecated_in or ""),
+        removed_in=str(flag.removed_in or ""),
+        replacement=flag.replacement,
+        forwarded=entry.forwarded,
+        denied=entry.denied,
+        first_seen=_time(entry.first_seen),
+        last_seen=_time(entry.last_seen),
+        last_forwarded=None if entry.last_forwarded is None else _time(entry.last_forwarded),
+        callers=callers,
+        objects=objects,
+        sweeps=entry.sweeps,
+        unlisted_caller_requests=total - sum(row.forwarded + row.denied for row in callers),
+        unlisted_object_requests=total - entry.sweeps - sum(row.requests for row in objects),
+    )
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), UTC)

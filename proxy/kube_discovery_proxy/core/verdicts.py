@@ -1,0 +1,196 @@
+"""The verdict on each resource of each version: shown, hidden or unwatched, and why."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core.api import Api, Catalog, Group, Version, resources_of
+from kube_discovery_proxy.core.policy import Deny, Mode, Policy, Removal
+from kube_discovery_proxy.core.release import Release, reached
+
+
+class State(StrEnum):
+    SHOWN = "shown"
+    HIDDEN = "hidden"
+    # Listed without `list` and `watch`: manifests still apply, and sweeps pass it by.
+    UNWATCHED = "unwatched"
+
+
+class Verdict(NamedTuple):
+    state: State
+    reason: str = ""
+    # A rule decided it, not the mode.
+    by_rule: bool = False
+
+    @property
+    def hidden(self) -> bool:
+        return self.state is State.HIDDEN
+
+
+class VersionVerdict(NamedTuple):
+    listed: bool
+    resources: Mapping[str, Verdict]
+
+
+SHOWN = Verdict(State.SHOWN)
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """A policy applied to one reading of a cluster. A new reading makes a new judge."""
+
+    policy: Policy
+    catalog: Catalog = field(default_factory=dict)
+    server: Release | None = None
+    target: Release | None = None
+    # (group, version) -> an application that needs it. None until applications have been read.
+    in_use: Mapping[tuple[str, str], str] | None = None
+    _groups: dict[str, dict[str, VersionVerdict]] = field(default_factory=dict, init=False)
+
+    @property
+    def mode(self) -> Mode:
+        """The mode by which verdicts are reached."""
+        if self.policy.keep_in_use and self.in_use is None:
+            return Mode.COMPATIBLE
+        return self.policy.mode if self.policy.filters else Mode.PREFERRED
+
+    @property
+    def horizon(self) -> Release | None:
+        """The release whose removals count: the target, unless the server is already past it."""
+        return max(filter(None, (self.target, self.server)), default=None)
+
+    def group(self, name: str) -> Mapping[str, VersionVerdict]:
+        """The verdicts on a group's versions, the preferred one first."""
+        if name not in self.catalog:
+            return {}
+        if name not in self._groups:
+            self._groups[name] = self._judge_group(name, self.catalog[name])
+        return self._groups[name]
+
+    def verdict(self, api: Api, kind: str = "") -> Verdict:
+        """The verdict on any API, served or not."""
+        version = self.group(api.group).get(api.version)
+        if version and api.resource in version.resources:
+            return version.resources[api.resource]
+        return self._by_rule(api, kind or self.kind(api)) or SHOWN
+
+    def kind(self, api: Api) -> str:
+        served = resources_of(self.catalog, api.group, api.version) or {}
+        known = served.get(api.resource) or lifecycle.TABLE.get(api)
+        return known.kind if known else ""
+
+    def removal(self, api: Api, kind: str) -> Removal | None:
+        return next((r for r in self.policy.removals if r.api.matches(*api, kind)), None)
+
+    def is_removed(self, api: Api, kind: str) -> bool:
+        row = lifecycle.TABLE.get(api)
+        return bool((row and reached(row.removed_in, self.horizon)) or self.removal(api, kind))
+
+    def is_twin(self, api: Api) -> bool:
+        """Whether this is an old name for objects whose new name is served and shown."""
+        return api in lifecycle.TWINS and bool(self.picked(lifecycle.TWINS[api], api.resource))
+
+    def picked(self, group: str, resource: str) -> str | None:
+        """The version in which a client of the proxy finds this resource."""
+        return next(_listing(self.group(group), resource), None)
+
+    def served(self) -> Iterator[tuple[Api, Verdict]]:
+        for group in self.catalog:
+            for version, verdicts in self.group(group).items():
+                for resource, verdict in verdicts.resources.items():
+                    yield Api(group, version, resource), verdict
+
+    def needs_resources(self, group: str, versions: Iterable[str]) -> bool:
+        """Whether anything in this group can be hidden, or can hide a twin."""
+        versions = list(versions)
+        return (
+            len(versions) > 1
+            or group in lifecycle.GROUPS
+            or any(rule.touches(group, v) for rule in self.policy.rules for v in versions)
+        )
+
+    def _by_rule(self, api: Api, kind: str) -> Verdict | None:
+        policy = self.policy
+        for rule in policy.keep:
+            if rule.matches(*api, kind):
+                return Verdict(State.SHOWN, f"keep: {rule.text}", by_rule=True)
+        for rule in policy.exclude:
+            if rule.matches(*api, kind):
+                return Verdict(State.HIDDEN, f"exclude: {rule.text}", by_rule=True)
+        # Never advertise what will be refused: one failed list fails Argo CD's whole cache.
+        if policy.deny is not Deny.NONE and self.is_removed(api, kind):
+            return Verdict(State.HIDDEN, f"deny: {policy.deny}", by_rule=True)
+        if self.in_use and (application := self.in_use.get((api.group, api.version))):
+            return Verdict(State.SHOWN, f"keepInUse: {application}", by_rule=True)
+        return None
+
+    def _judge_group(self, group: str, versions: Group) -> dict[str, VersionVerdict]:
+        judged: dict[str, VersionVerdict] = {}
+        preferred = ""
+        for version in versions:
+            ruled = {
+                name: self._by_rule(Api(group, version.name, name), resource.kind)
+                for name, resource in (version.resources or {}).items()
+            }
+            if self.policy.excluding(group, version.name) or _all_hidden(ruled.values()):
+                judged[version.name] = VersionVerdict(False, {n: v for n, v in ruled.items() if v})
+                continue
+            preferred = preferred or version.name
+            judged[version.name] = self._judge_version(group, version, ruled, preferred, judged)
+        return judged
+
+    def _judge_version(
+        self,
+        group: str,
+        version: Version,
+        ruled: Mapping[str, Verdict | None],
+        preferred: str,
+        earlier: Mapping[str, VersionVerdict],
+    ) -> VersionVerdict:
+        mode = self.mode
+        outranked = mode is Mode.STRICT and version.name != preferred
+        verdicts: dict[str, Verdict] = {}
+        twins: dict[str, Verdict] = {}
+        for name, by_rule in ruled.items():
+            api = Api(group, version.name, name)
+            first = next(_listing(earlier, name), None)
+            verdict = by_rule or SHOWN
+            if not by_rule and outranked:
+                verdict = Verdict(State.HIDDEN, f"{preferred} is preferred (strict)")
+            elif not by_rule and first and mode is not Mode.COMPATIBLE:
+                verdict = Verdict(State.HIDDEN, f"{first} is preferred")
+
+            if self.is_twin(api) and not (by_rule and by_rule.hidden):
+                reason = f"twin of {lifecycle.TWINS[api]}"
+                if not by_rule and mode is not Mode.COMPATIBLE:
+                    verdict = Verdict(State.HIDDEN, reason)
+                    twins[name] = Verdict(State.UNWATCHED, reason)
+                elif not first:
+                    verdict = verdict._replace(state=State.UNWATCHED, reason=reason)
+            verdicts[name] = verdict
+
+        if not verdicts:  # unread, or empty upstream: not for the policy to drop
+            return VersionVerdict(not outranked or self._may_keep(group, version.name), {})
+        if _all_hidden(verdicts.values()):
+            return VersionVerdict(False, verdicts)
+        # If Argo CD finds a kind missing from a listed version, it can prune the live object
+        # under its other name. So where the version stays, its twins stay too.
+        return VersionVerdict(True, verdicts | twins)
+
+    def _may_keep(self, group: str, version: str) -> bool:
+        return (group, version) in (self.in_use or ()) or any(
+            rule.touches(group, version) for rule in self.policy.keep
+        )
+
+
+def _listing(versions: Mapping[str, VersionVerdict], resource: str) -> Iterator[str]:
+    for name, version in versions.items():
+        if resource in version.resources and not version.resources[resource].hidden:
+            yield name
+
+
+def _all_hidden(verdicts: Iterable[Verdict | None]) -> bool:
+    hidden = [verdict is not None and verdict.hidden for verdict in verdicts]
+    return bool(hidden) and all(hidden)

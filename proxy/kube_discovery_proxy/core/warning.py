@@ -1,0 +1,48 @@
+"""The `Warning` header, by which the apiserver says that an API is deprecated."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core.api import Api, api_version
+from kube_discovery_proxy.core.lifecycle import Lifecycle
+from kube_discovery_proxy.core.release import Release
+from kube_discovery_proxy.core.text import printable
+
+# The wording of k8s.io/apiserver's endpoints/deprecation, which is also the default of a CRD.
+_STANDARD = re.compile(
+    r'299 \S+ "(?P<api_version>[\w./-]+) (?P<kind>\w+) is deprecated'
+    r"(?: in v(?P<deprecated>[\d.]+)\+)?"
+    r"(?:, unavailable in v(?P<removed>[\d.]+)\+)?"
+    r'(?:; use (?P<use_version>[\w.-]+(?:/[\w.-]+)?) (?P<use_kind>\w+))?"'
+)
+
+
+def deprecation(headers: Iterable[str], api: Api, *, read: bool) -> Lifecycle | None:
+    """What a response's warnings say of the API itself, if anything."""
+    warned = False
+    for header in headers:
+        warned = True
+        match = _STANDARD.match(header)
+        if match and match["api_version"] == api_version(api.group, api.version):
+            use = match["use_kind"] and f"{match['use_version']}/{match['use_kind']}"
+            return Lifecycle(
+                match["kind"],
+                _release(match["deprecated"]),
+                _release(match["removed"]),
+                lifecycle.parse_kind(use) if use else None,
+            )
+    # A CRD may word its own warning. A read has no body, so that cannot be about a field.
+    return Lifecycle() if warned and read and api.group not in lifecycle.GROUPS else None
+
+
+def header(text: str) -> str:
+    quoted = printable(text).replace("\\", "\\\\").replace('"', '\\"')
+    return f'299 - "{quoted}"'
+
+
+def _release(text: str | None) -> Release | None:
+    with suppress(ValueError):
+        return Release.parse(text or "")
+    return None
