@@ -1,0 +1,106 @@
+"""Structured logs on stderr, which never hold up a request."""
+
+import json
+import logging
+import os
+import queue
+import select
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger
+
+from kube_discovery_proxy.core.text import printable
+
+# A few MiB, and minutes of a busy controller's flagged requests.
+MAX_QUEUED_LINES = 4096
+FLUSH_SECONDS = 2
+
+log: FilteringBoundLogger = structlog.get_logger()
+
+
+class Sink:
+    """Writes lines from a thread, and drops them when nobody reads fast enough."""
+
+    def __init__(self, fd: int = 2) -> None:
+        self.dropped = 0
+        self._fd = fd
+        self._queue: queue.Queue[bytes | None] = queue.Queue(MAX_QUEUED_LINES)
+        self._thread = threading.Thread(target=self._write_all, name="log", daemon=True)
+        self._thread.start()
+
+    def write(self, line: str) -> None:
+        try:
+            self._queue.put_nowait(f"{line}\n".encode(errors="replace"))
+        except queue.Full:
+            self.dropped += 1
+
+    debug = info = warning = error = critical = write  # structlog calls a method per level
+
+    def close(self) -> None:
+        with suppress(queue.Full):
+            self._queue.put(None, timeout=FLUSH_SECONDS)
+            self._thread.join(FLUSH_SECONDS)
+
+    def _write_all(self) -> None:
+        while (line := self._queue.get()) is not None:
+            try:
+                while line:
+                    select.select([], [self._fd], [])  # whoever shares it may make it non-blocking
+                    line = line[os.write(self._fd, line) :]
+            except OSError:
+                self.dropped += 1
+
+
+def configure(level: str, log_format: str) -> Sink:
+    sink = Sink()
+    render: Callable[[Any, str, EventDict], str] = _json if log_format == "json" else _console
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            render,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_: sink,
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(handlers=[_LibraryLogs()], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    return sink
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    """An unexpected error without its message, which can quote a header and so a credential."""
+    frames = traceback.extract_tb(error.__traceback__)[-4:]
+    where = (f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
+    return {"error": type(error).__name__, "where": " ".join(where)}
+
+
+class _LibraryLogs(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        message = record.getMessage().partition("\n")[0]
+        fields = describe(error) if error else {}
+        log.warning("library_warning", library=record.name, message=message, **fields)
+
+
+def _json(_: Any, __: str, event: EventDict) -> str:
+    head = {key: event.pop(key) for key in ("time", "level", "event")}
+    return json.dumps(head | dict(event), default=str)
+
+
+def _console(_: Any, __: str, event: EventDict) -> str:
+    head = f"{event.pop('time')[11:19]} {event.pop('level'):7} {event.pop('event')}"
+    fields = (f"{key}={_quoted(str(value))}" for key, value in event.items() if value != "")
+    return " ".join([head, *fields])
+
+
+def _quoted(text: str) -> str:
+    if text.isprintable() and not any(c in text for c in ' "=\\'):
+        return text
+    return printable(json.dumps(text, ensure_ascii=False))

@@ -1,0 +1,122 @@
+"""Prometheus metrics. No caller can make the number of series grow without bound."""
+
+import platform
+import re
+from collections.abc import Callable, Iterator
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from kube_discovery_proxy import __version__
+from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core.api import Api
+from kube_discovery_proxy.core.errors import UpstreamError
+from kube_discovery_proxy.core.flags import Flag
+from kube_discovery_proxy.core.request import RequestInfo
+
+PREFIX = "kube_discovery_proxy_"
+# Past this many series, new ones are named only by what the lifecycle table knows.
+MAX_FLAGGED_SERIES = 1000
+OTHER = "other"
+
+_VERBS = frozenset(
+    {"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
+)
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60)
+_API_LABELS = ("status", "action", "group", "version", "resource")
+# The product of a user agent, without its version: "argocd-application-controller", "kubectl".
+_PRODUCT = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+class Metrics:
+    def __init__(self, dropped_log_lines: Callable[[], int] = lambda: 0) -> None:
+        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._registry.register(_DroppedLines(dropped_log_lines))
+        self._series: set[tuple[str, ...]] = set()
+
+        self._flagged = self._counter(
+            "flagged_requests_total",
+            "Requests to a removed, deprecated or hidden API.",
+            *(*_API_LABELS, "subresource", "removed_release", "verb", "client"),
+        )
+        self._last_flagged = self._gauge(
+            "last_flagged_request_timestamp_seconds",
+            "When a flagged API was last forwarded or denied, as Unix time.",
+            *(*_API_LABELS, "removed_release", "client"),
+        )
+        self._requests = self._counter("requests_total", "Requests answered.", "verb", "code")
+        self._latency = Histogram(
+            f"{PREFIX}request_duration_seconds",
+            "Time to the end of the response, without watches, logs and tunnels.",
+            ["verb"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+        self.open_watches = self._gauge("open_watches", "Watches being relayed.")
+        self.open_tunnels = self._gauge("open_tunnels", "Upgraded connections being relayed.")
+        self.hidden_resources = self._gauge(
+            "hidden_resources", "Resources that discovery hides or lists as unwatched.", "verdict"
+        )
+        self.discovery_cache = self._counter(
+            "discovery_cache_requests_total",
+            "Aggregated discovery answers, by whether the filtered bytes were at hand.",
+            "result",
+        )
+        self.upstream_errors = self._counter(
+            "upstream_errors_total", "Times that the apiserver gave no usable answer.", "cause"
+        )
+        build = self._gauge("build_info", "Always 1.", "version", "python_version")
+        build.labels(__version__, platform.python_version()).set(1)
+        # A counter that first appears at 1 shows no increase.
+        for cause in UpstreamError.CAUSES:
+            self.upstream_errors.labels(cause)
+        for result in ("hit", "miss"):
+            self.discovery_cache.labels(result)
+
+    def answered(self, info: RequestInfo, code: int) -> None:
+        self._requests.labels(_verb(info), code).inc()
+
+    def finished(self, info: RequestInfo, seconds: float) -> None:
+        self._latency.labels(_verb(info)).observe(seconds)
+
+    def flagged(self, api: Api, info: RequestInfo, flag: Flag, user_agent: str) -> None:
+        product = _PRODUCT.match(user_agent)
+        client, subresource = product[0] if product else "unknown", info.subresource
+        outcome, verb = (flag.status.value, flag.action), _verb(info)
+        release = str(flag.removed_in or "")
+
+        series = (*outcome, *api, subresource, release, verb, client)
+        if len(self._series) < MAX_FLAGGED_SERIES:
+            self._series.add(series)
+        elif series not in self._series:
+            client, subresource = OTHER, subresource and OTHER
+            if api not in lifecycle.TABLE:
+                api, release = Api(OTHER, OTHER, OTHER), ""
+        self._flagged.labels(*outcome, *api, subresource, release, verb, client).inc()
+        self._last_flagged.labels(*outcome, *api, release, client).set_to_current_time()
+
+    def exposition(self) -> bytes:
+        return prometheus_client.generate_latest(self._registry)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(PREFIX + name, meaning, labels, registry=self._registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(PREFIX + name, meaning, labels, registry=self._registry)
+
+
+class _DroppedLines(Collector):
+    def __init__(self, count: Callable[[], int]) -> None:
+        self._count = count
+
+    def collect(self) -> Iterator[Metric]:
+        meaning = "Log lines lost because stderr was not read fast enough."
+        yield CounterMetricFamily(f"{PREFIX}dropped_log_lines_total", meaning, self._count())
+
+
+def _verb(info: RequestInfo) -> str:
+    return info.verb if info.verb in _VERBS else OTHER

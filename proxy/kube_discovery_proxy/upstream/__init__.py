@@ -1,0 +1,1 @@
+"""The apiserver: how to reach it, and what is known of it."""

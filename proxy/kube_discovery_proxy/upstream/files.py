@@ -1,0 +1,25 @@
+"""Writing a file that others read while it changes."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+    """A reader sees the old file or the new one, even after a crash or on a full disk."""
+    path = path.resolve()
+    with suppress(OSError):
+        if path.read_bytes() == content and path.stat().st_mode & 0o777 == mode:
+            return  # so that a folder that has become read-only is no obstacle
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            os.fchmod(descriptor, mode)
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise

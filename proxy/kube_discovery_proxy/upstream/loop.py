@@ -1,0 +1,64 @@
+"""The event loop: uvloop, with aiofastnet's TLS transports."""
+
+import asyncio
+import resource
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import aiofastnet
+import uvloop
+
+from kube_discovery_proxy.telemetry.logs import describe, log
+
+T = TypeVar("T")
+
+# A watch keeps four of these for its whole life, so the default of 256 KiB is most of its cost.
+# The size is also what makes aiofastnet 1.2.0 correct: when reading resumes after a pause, it
+# decrypts only if the socket has new bytes, so whatever a pause leaves in the incoming buffer is
+# withheld. It decrypts up to 256 KiB before it can be paused; a smaller buffer is always emptied.
+TLS_BUFFER_BYTES = 32768
+
+
+def _sized(open_transport: Callable[..., Any], *, always_tls: bool = False) -> Any:
+    def method(loop: uvloop.Loop, *args: Any, **options: Any) -> Any:
+        if always_tls or options.get("ssl"):
+            options["ssl_incoming_bio_size"] = options["ssl_outgoing_bio_size"] = TLS_BUFFER_BYTES
+        return open_transport(loop, *args, **options)
+
+    return method
+
+
+class Loop(uvloop.Loop):
+    create_connection = _sized(aiofastnet.create_connection)
+    create_server = _sized(aiofastnet.create_server)
+    start_tls = _sized(aiofastnet.start_tls, always_tls=True)
+
+
+def new_loop() -> Loop:
+    loop = Loop()
+    loop.set_exception_handler(_report)
+    return loop
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        return runner.run(main)
+
+
+def raise_open_file_limit() -> None:
+    """Each watch holds two descriptors, and the usual soft limit is 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, yet refuses more than OPEN_MAX.
+    for wanted in (hard, max(soft, 10240)):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+
+
+def _report(_: object, context: dict[str, Any]) -> None:
+    error = context.get("exception")
+    # A port scan, a TCP probe or a peer that vanishes is no fault of the proxy's.
+    peer_failed = isinstance(error, OSError) and "socket" not in context
+    write = log.debug if peer_failed else log.error
+    write("event_loop_error", message=context["message"], **(describe(error) if error else {}))

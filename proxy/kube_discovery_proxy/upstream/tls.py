@@ -1,0 +1,101 @@
+"""TLS towards the apiserver, following the rotation of its authority and of client certificates."""
+
+import os
+import re
+import ssl
+import sys
+import tempfile
+import time
+
+from cachetools import LRUCache
+
+from kube_discovery_proxy.core.errors import UpstreamError
+from kube_discovery_proxy.upstream.endpoint import REREAD_SECONDS, Endpoint, read
+
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----")
+
+
+class Contexts:
+    """A context per client certificate. aiohttp pools by context, so identities never mix."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._authority: bytes | None = None
+        self._reread_at = 0.0
+        self._contexts: LRUCache[bytes, ssl.SSLContext] = LRUCache(2)
+
+    def get(self, certificate: bytes) -> ssl.SSLContext:
+        if time.monotonic() >= self._reread_at:
+            self._reread()
+        context = self._contexts.get(certificate)
+        if context is None:
+            context = client_context(self._authority, insecure=self._endpoint.insecure)
+            if certificate:
+                _present(context, certificate)
+            self._contexts[certificate] = context
+        return context
+
+    def doubt(self) -> None:
+        """The server was not trusted, perhaps because the authority has just been rotated."""
+        self._reread_at = 0.0
+
+    def _reread(self) -> None:
+        if self._endpoint.authority is not None:
+            try:
+                authority = read(self._endpoint.authority, "certificate authority")
+                if authority != self._authority:
+                    client_context(authority)
+                    self._authority = authority
+                    self._contexts.clear()
+            except UpstreamError:
+                # A file caught half-written leaves the last good one in use.
+                if self._authority is None:
+                    raise
+        self._reread_at = time.monotonic() + REREAD_SECONDS
+
+
+def client_context(authority: bytes | None, *, insecure: bool = False) -> ssl.SSLContext:
+    # Not create_default_context: from Python 3.13 it sets VERIFY_X509_STRICT, which refuses
+    # the certificates without key identifiers that older clusters have and kubectl accepts.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Go trusts intermediates as given
+    if insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif authority is None:
+        context.load_default_certs()
+    else:
+        try:
+            context.load_verify_locations(cadata=certificates_in(authority).decode())
+        except (ssl.SSLError, ValueError):
+            message = "the cluster's certificate authority is not a whole PEM certificate"
+            raise UpstreamError("tls", f"{message}; get the kubeconfig again") from None
+    return context
+
+
+def certificates_in(pem: bytes) -> bytes:
+    """Only the certificates, without keys or comments."""
+    return b"".join(block + b"\n" for block in _CERTIFICATE.findall(pem))
+
+
+def load_keypair(context: ssl.SSLContext, pem: bytes) -> None:
+    """`ssl` loads keys only from files. On Linux this one never touches a disk."""
+    with (
+        os.fdopen(os.memfd_create("keypair"), "wb")
+        if sys.platform == "linux"
+        else tempfile.NamedTemporaryFile() as file
+    ):
+        file.write(pem)
+        file.flush()
+        path = file.name if isinstance(file.name, str) else f"/proc/self/fd/{file.name}"
+        context.load_cert_chain(path, password="")  # with no password it would prompt for one
+
+
+def _present(context: ssl.SSLContext, certificate: bytes) -> None:
+    try:
+        load_keypair(context, certificate)
+    except ssl.SSLError:
+        raise UpstreamError(
+            "credentials",
+            "the client certificate and key are damaged, encrypted or no pair; renew them",
+        ) from None
