@@ -1,0 +1,133 @@
+"""What a client needs to get in: the certificate to trust, and the kubeconfig that holds it."""
+
+import base64
+import socket
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import yaml
+from yarl import URL
+
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.core import yamlfile
+from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.server import certificates, state
+from kube_discovery_proxy.server.identity import Identity, Passthrough, SharedToken
+from kube_discovery_proxy.upstream import serviceaccount
+from kube_discovery_proxy.upstream.endpoint import Endpoint
+from kube_discovery_proxy.upstream.files import write_atomically
+
+# Where a client on this machine finds a listener.
+_DIALED = {"0.0.0.0": "127.0.0.1", "::": "::1", "localhost": "127.0.0.1"}
+# The mark by which the proxy knows its own kubeconfigs. kubectl keeps it when it edits or merges.
+_MARK = {"name": NAME, "extension": {"generated": True}}
+
+
+class Auth(StrEnum):
+    KUBECONFIG = "kubeconfig"
+    PASSTHROUGH = "passthrough"
+
+
+@dataclass(frozen=True)
+class Listening:
+    state_dir: Path
+    address: str = "127.0.0.1"
+    port: int = 0
+    metrics_addresses: tuple[str, ...] = ("127.0.0.1",)
+    metrics_port: int = 0
+    auth: Auth = Auth.KUBECONFIG
+    # The user's own certificate and key.
+    keypair: tuple[Path, Path] | None = None
+    kubeconfig: Path | None = None
+    context: str = NAME
+    service_account_dir: Path = serviceaccount.DEFAULT_DIRECTORY
+
+
+@dataclass(frozen=True)
+class Access:
+    url: str
+    serving: certificates.Serving
+    identity: Identity
+    kubeconfig: Path | None
+
+
+def prepare(listening: Listening, endpoint: Endpoint, port: int) -> Access:
+    """Make or load the certificate and the token, and write the kubeconfig."""
+    host = _DIALED.get(listening.address, listening.address)
+    url = str(URL.build(scheme="https", host=host, port=port))
+    upstream = URL(endpoint.url)
+    if upstream.port == port and _DIALED.get(upstream.host or "", upstream.host) == host:
+        raise UserError(
+            f"the apiserver's address, {endpoint.url}, is the proxy's own, which would be a loop; "
+            "pass the cluster's kubeconfig with --kubeconfig, or choose another --port"
+        )
+    if listening.keypair:
+        serving = certificates.brought(*listening.keypair, host)
+    else:
+        name = socket.gethostname() if listening.address in ("0.0.0.0", "::") else host
+        serving = state.authority(listening.state_dir).serving(name)
+
+    path = listening.kubeconfig
+    identity: Identity
+    if listening.auth is Auth.KUBECONFIG:
+        token = state.token(listening.state_dir, endpoint)
+        identity, user, mode = SharedToken(token, endpoint), {"token": token}, 0o600
+        path = path or listening.state_dir / f"kubeconfig-{port}"
+    else:
+        token_file = listening.service_account_dir.absolute() / "token"
+        user = {"tokenFile": str(token_file)} if token_file.exists() else {}
+        # It holds no secret, and the controller's container runs as another user.
+        identity, mode = Passthrough(), 0o644
+    if path:
+        # In a pod, clients fall back to their own namespace only if the context has none.
+        namespace = "" if endpoint.in_pod else endpoint.namespace
+        _write(path, _kubeconfig(listening.context, url, serving, user, namespace), mode)
+    return Access(url, serving, identity, path and path.absolute())
+
+
+def _kubeconfig(
+    context: str, url: str, serving: certificates.Serving, user: dict[str, str], namespace: str
+) -> dict[str, Any]:
+    cluster = {
+        "server": url,
+        "certificate-authority-data": base64.b64encode(serving.trust).decode(),
+        **({"tls-server-name": serving.server_name} if serving.server_name else {}),
+        "extensions": [_MARK],
+    }
+    selection = {"cluster": NAME, "user": NAME, **({"namespace": namespace} if namespace else {})}
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": context,
+        "clusters": [{"name": NAME, "cluster": cluster}],
+        "contexts": [{"name": context, "context": selection}],
+        "users": [{"name": NAME, "user": user}],
+    }
+
+
+def _write(path: Path, kubeconfig: dict[str, Any], mode: int) -> None:
+    try:
+        if path.exists() and not _is_own(path):
+            raise UserError(
+                f"{path} holds what the proxy did not write, and is left as it is; "
+                "remove it, or pass another path with --write-kubeconfig"
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, yaml.safe_dump(kubeconfig, sort_keys=False).encode(), mode)
+    except OSError as error:
+        raise UserError(
+            f"cannot write the kubeconfig {path}: {error.strerror}; "
+            "pass a writable path with --write-kubeconfig"
+        ) from None
+
+
+def _is_own(path: Path) -> bool:
+    """Marked, and with nothing that the user has added since."""
+    try:
+        document = yamlfile.plain(yamlfile.load(path.read_bytes(), "")) if path.is_file() else None
+        (cluster,), (_,), (_,) = (document[key] for key in ("clusters", "contexts", "users"))  # type: ignore[index]
+        return _MARK in cluster["cluster"]["extensions"]
+    except (UserError, LookupError, TypeError, ValueError):
+        return False

@@ -1,0 +1,179 @@
+"""Answers to /api and /apis.
+
+Each one is asked of the apiserver, under the caller's identity: a controller reads discovery once
+when a CRD appears, and not again for hours. Only the work of filtering is cached.
+"""
+
+import gzip
+import hashlib
+import re
+from dataclasses import dataclass, field
+
+import msgspec
+from aiohttp import web
+from cachetools import LRUCache
+
+from kube_discovery_proxy.core import discovery
+from kube_discovery_proxy.core.api import api_version
+from kube_discovery_proxy.core.discovery import Json, UnreadableError
+from kube_discovery_proxy.core.errors import StatusError
+from kube_discovery_proxy.core.request import Document
+from kube_discovery_proxy.core.text import clip
+from kube_discovery_proxy.core.verdicts import Judge
+from kube_discovery_proxy.server import message
+from kube_discovery_proxy.server.message import Outbound
+from kube_discovery_proxy.upstream.client import READS, Answer, Headers
+from kube_discovery_proxy.upstream.cluster import Cluster
+from kube_discovery_proxy.upstream.survey import Survey, group_path
+
+# The apiserver's own threshold.
+GZIP_ABOVE_BYTES = 128 << 10
+# /api and /apis, for each Accept in use. Clients of all releases have four between them.
+CACHED_DOCUMENTS = 8
+
+# With these, upstream would send less than the whole document, or wait for a body.
+_NOT_ASKED = re.compile(r"range|if-.*|content-.*|accept", re.IGNORECASE)
+_IDENTITY = re.compile(r"authorization|user-agent|impersonate-.*|sec-websocket-protocol", re.I)
+_OF_UPSTREAM_BODY = ("Content-Length", "Content-Encoding", "ETag", "Last-Modified")
+_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+
+
+@dataclass
+class _Filtered:
+    """An aggregated document, and what one judge leaves of it."""
+
+    upstream: Answer
+    judge: Judge
+    body: bytes
+    # (YAML, gzip) -> the ETag and the bytes to send
+    encoded: dict[tuple[bool, bool], tuple[str, bytes]] = field(default_factory=dict)
+
+
+class Discovery:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._cache: LRUCache[tuple[Document, str], _Filtered] = LRUCache(CACHED_DOCUMENTS)
+
+    async def answer(self, document: Document, outbound: Outbound) -> web.Response:
+        """Raises `StatusError` only after the apiserver has let the caller in."""
+        accept = discovery.accept_json(",".join(outbound.headers.getall("Accept", ())))
+        cached = self._cache.get((document, accept))
+        excluded = self._excluded(document)
+        # An excluded version is never fetched, but its group can still authenticate the caller.
+        target = group_path(document.group or "") if excluded else outbound.target
+        answer = await self._ask(outbound._replace(target=target), accept, cached)
+
+        if answer.status == 304 and cached:
+            answer = answer._replace(status=200, body=cached.upstream.body)
+            answer.headers["Content-Type"] = cached.upstream.headers["Content-Type"]
+        elif answer.status >= 300:
+            return web.Response(status=answer.status, headers=_headers(answer), body=answer.body)
+        try:
+            if document.is_root and discovery.is_aggregated(answer.headers.get("Content-Type", "")):
+                filtered = self._aggregated(document, answer, cached)
+                self._cache[document, accept] = filtered
+                return _aggregated_response(filtered, answer, outbound)
+            kept = None if excluded else await self._legacy(document, answer.body, outbound)
+        except UnreadableError as error:
+            raise self._cluster.upstream.unreadable(outbound.target, error) from None
+        if kept is None:
+            name = api_version(document.group or "", document.version or "").rstrip("/")
+            raise StatusError(404, f"the policy hides {clip(name)}")
+        yaml, zipped = _encoding(outbound, len(answer.body))
+        body = _encode(msgspec.json.encode(kept), yaml, zipped)
+        return web.Response(headers=_describe(_headers(answer), yaml, zipped), body=body)
+
+    def _excluded(self, document: Document) -> bool:
+        group, version = document
+        policy = self._cluster.judge.policy
+        return group is not None and bool(version and policy.excluding(group, version))
+
+    async def _ask(self, outbound: Outbound, accept: str, cached: _Filtered | None) -> Answer:
+        method, target, headers, lend = outbound
+        headers = Headers((n, v) for n, v in headers.items() if not _NOT_ASKED.fullmatch(n))
+        if accept:
+            headers["Accept"] = accept
+        if cached and (etag := cached.upstream.headers.get("ETag")):
+            headers["If-None-Match"] = etag
+        method = "GET" if method in READS else method
+        return await self._cluster.upstream.read(target, headers, lend=lend, method=method)
+
+    def _aggregated(
+        self, document: Document, answer: Answer, cached: _Filtered | None
+    ) -> _Filtered:
+        cluster = self._cluster
+        if cached and cached.judge is cluster.judge and cached.upstream.body == answer.body:
+            cluster.metrics.discovery_cache.labels("hit").inc()
+            cached.upstream = answer._replace(body=cached.upstream.body)
+            return cached
+        cluster.metrics.discovery_cache.labels("miss").inc()
+        groups = discovery.read_aggregated(answer.body)
+        judge = cluster.learn(groups, all_groups=document.group is None)
+        kept = discovery.filter_aggregated(discovery.parse(answer.body), judge)
+        return _Filtered(answer, judge, msgspec.json.encode(kept))
+
+    async def _legacy(self, document: Document, body: bytes, outbound: Outbound) -> Json | None:
+        """None if the policy leaves nothing of it."""
+        cluster, (group, version) = self._cluster, document
+        identity = Headers((n, v) for n, v in outbound.headers.items() if _IDENTITY.fullmatch(n))
+        identity["Accept"] = "application/json"
+        survey = Survey(cluster.upstream, cluster.judge, identity, outbound.lend)
+
+        if group is None:
+            groups = await survey.read(discovery.read_groups(body, None))
+            judge = cluster.learn(groups, all_groups=True)
+            return discovery.filter_group_list(discovery.parse(body), judge)
+        if version is None:
+            versions = discovery.read_groups(body, group)[group]
+            judge = cluster.learn(await survey.read(await survey.with_twins(group, versions)))
+            shape = discovery.filter_group if group else discovery.filter_core_versions
+            return shape(discovery.parse(body), judge)
+        known = {(group, version): discovery.read_resources(body)}
+        versions = list(dict.fromkeys([*await survey.versions_of(group), version]))
+        judge = cluster.learn(await survey.read(await survey.with_twins(group, versions), known))
+        return discovery.filter_resource_list(discovery.parse(body), judge, group, version)
+
+
+def _aggregated_response(filtered: _Filtered, answer: Answer, outbound: Outbound) -> web.Response:
+    encoding = yaml, zipped = _encoding(outbound, len(filtered.body))
+    if encoding not in filtered.encoded:
+        # Like the apiserver's, it hashes the content and is the same for every encoding.
+        etag = f'"{hashlib.sha256(filtered.body).hexdigest().upper()}"'
+        filtered.encoded[encoding] = etag, _encode(filtered.body, yaml, zipped)
+    etag, body = filtered.encoded[encoding]
+    headers = _headers(answer)
+    headers["ETag"] = etag
+    if outbound.headers.get("If-None-Match") == etag:
+        del headers["Content-Type"]
+        return web.Response(status=304, headers=headers)
+    return web.Response(headers=_describe(headers, yaml, zipped), body=body)
+
+
+def _headers(answer: Answer) -> Headers:
+    headers = message.response_headers(answer.headers)
+    for name in _OF_UPSTREAM_BODY:
+        headers.popall(name, None)
+    return headers
+
+
+def _encoding(outbound: Outbound, size: int) -> tuple[bool, bool]:
+    """Protobuf and CBOR are answered in JSON: clients pick their parser by Content-Type."""
+    headers = outbound.headers
+    zipped = size > GZIP_ABOVE_BYTES and bool(_GZIP.search(headers.get("Accept-Encoding", "")))
+    return discovery.wants_yaml(headers.get("Accept", "")), zipped
+
+
+def _encode(body: bytes, yaml: bool, zipped: bool) -> bytes:
+    if yaml:
+        body = msgspec.yaml.encode(msgspec.json.decode(body))
+    return gzip.compress(body, compresslevel=1, mtime=0) if zipped else body
+
+
+def _describe(headers: Headers, yaml: bool, zipped: bool) -> Headers:
+    _, separator, parameters = headers.get("Content-Type", "").partition(";")
+    headers["Content-Type"] = f"application/{'yaml' if yaml else 'json'}{separator}{parameters}"
+    if zipped:
+        headers["Content-Encoding"] = "gzip"
+        if "Accept-Encoding" not in headers.getall("Vary", ()):
+            headers.add("Vary", "Accept-Encoding")
+    return headers

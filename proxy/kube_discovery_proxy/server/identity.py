@@ -1,0 +1,84 @@
+"""Who a caller is, and under whose credentials its request goes on."""
+
+import hashlib
+import hmac
+import re
+
+from cachetools import TTLCache
+
+from kube_discovery_proxy.core import jwt
+from kube_discovery_proxy.core.errors import StatusError
+from kube_discovery_proxy.core.text import clip
+from kube_discovery_proxy.upstream.client import Headers
+from kube_discovery_proxy.upstream.endpoint import Endpoint
+
+# Exactly one space: with two, the apiserver takes the caller for anonymous.
+_BEARER = re.compile(r"bearer (\S+)", re.IGNORECASE)
+# Errors that the apiserver gives only after it has authenticated the caller.
+_AFTER_AUTHENTICATION = frozenset({403, 404, 405, 409, 410, 415, 422})
+
+
+class SharedToken:
+    """`--auth kubeconfig`: whoever has the token acts as the user of the proxy's kubeconfig."""
+
+    lends = True
+
+    def __init__(self, token: str, endpoint: Endpoint) -> None:
+        self._token = token.encode()
+        self._impersonated = dict(endpoint.impersonation).get("Impersonate-User")
+        self._impersonates = bool(endpoint.impersonation)
+        self._user = endpoint.user
+
+    def authenticate(self, headers: Headers) -> None:
+        """Check the caller's token, and take it out of the headers."""
+        match = _BEARER.fullmatch(headers.popall("Authorization", [""])[0])
+        if not (match and hmac.compare_digest(match[1].encode(), self._token)):
+            raise StatusError(
+                401, "wrong or missing token; use the kubeconfig that the proxy wrote"
+            )
+        # To merge the two could widen the kubeconfig's identity, and to drop one would surprise.
+        if self._impersonates and any(name.lower().startswith("impersonate-") for name in headers):
+            raise StatusError(403, "the proxy's kubeconfig already impersonates a user; drop --as")
+
+    def observe(self, headers: Headers, code: int) -> None:
+        """The token was checked here, so the apiserver's answer tells nothing new."""
+
+    def user(self, headers: Headers) -> str:
+        return clip(self._impersonated or headers.get("Impersonate-User") or self._user)
+
+
+class Passthrough:
+    """`--auth passthrough`: the apiserver judges each caller's own token."""
+
+    lends = False
+
+    def __init__(self) -> None:
+        # Only what the apiserver has accepted, since anyone can write a token with any subject.
+        self._users: TTLCache[bytes, str] = TTLCache(256, ttl=3600)
+
+    def authenticate(self, headers: Headers) -> None:
+        """Left to the apiserver."""
+
+    def observe(self, headers: Headers, code: int) -> None:
+        """Learn from the apiserver's answer whether it knows this caller."""
+        key = _fingerprint(headers)
+        if code == 401:
+            self._users.pop(key, None)
+        elif code < 400 or code in _AFTER_AUTHENTICATION:
+            impersonated = headers.get("Impersonate-User")
+            if impersonated and code != 403:  # a 403 may refuse the impersonation itself
+                self._users[key] = clip(impersonated)
+            elif key not in self._users:
+                match = _BEARER.fullmatch(headers.get("Authorization", ""))
+                self._users[key] = clip(jwt.claims(match[1]).sub) if match else ""
+
+    def user(self, headers: Headers) -> str:
+        return self._users.get(_fingerprint(headers), "")
+
+
+Identity = SharedToken | Passthrough
+
+
+def _fingerprint(headers: Headers) -> bytes:
+    caller = f"{headers.get('Authorization', '')}\n{headers.get('Impersonate-User', '')}"
+    return hashlib.sha256(caller.encode()).digest()

@@ -1,0 +1,179 @@
+"""Listening sockets, and the limits on what a connection may send before it is a request."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from aiohttp import StreamReader, web
+from aiohttp.http_exceptions import LineTooLong
+
+from kube_discovery_proxy.core.errors import StatusError, UserError
+from kube_discovery_proxy.telemetry.logs import describe, log
+from kube_discovery_proxy.upstream.client import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
+
+# From a request's first byte to the end of its headers. The apiserver allows 32 s.
+HEAD_SECONDS = 30
+# Above client-go's 90 s and Argo CD's 5 minutes, so that it is the client who closes.
+IDLE_SECONDS = 330
+# A controller opens all its watches at once.
+BACKLOG = 4096
+
+Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+_TOO_LARGE = f"a request's head is limited to {MAX_HEAD_BYTES >> 20} MiB and {MAX_HEADERS} headers"
+
+
+def status_response(error: StatusError) -> web.Response:
+    headers = {"Retry-After": "1"} if error.retry else {}
+    return web.Response(
+        status=error.code, body=error.body(), content_type="application/json", headers=headers
+    )
+
+
+def bind(addresses: Sequence[str], port: int, flag_prefix: str = "--") -> list[socket.socket]:
+    """Take the port on each address. Connections queue up until a `Listener` starts."""
+    sockets: list[socket.socket] = []
+    for address in addresses:
+        try:
+            host = "127.0.0.1" if address == "localhost" else address
+            family, *_, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+            sockets.append(socket.create_server(where, family=family, backlog=BACKLOG))
+        except (OSError, UnicodeError) as error:
+            for sock in sockets:
+                sock.close()
+            code = getattr(error, "errno", None) or 0
+            cause = os.strerror(code) if code > 0 else "no such host"
+            flag = "port" if code in (errno.EADDRINUSE, errno.EACCES) else "address"
+            raise UserError(
+                f"cannot listen on {address} port {port}: {cause}; "
+                f"choose another with {flag_prefix}{flag}"
+            ) from None
+        port = sockets[0].getsockname()[1]
+    return sockets
+
+
+class Listener(web.Server):
+    def __init__(self, handle: Handle) -> None:
+        super().__init__(handle, request_factory=self._request, handler_cancellation=True)
+        self._servers: list[asyncio.Server] = []
+
+    def __call__(self) -> "_Connection":
+        return _Connection(
+            self,
+            loop=asyncio.get_running_loop(),
+            access_log=None,  # type: ignore[arg-type]
+            auto_decompress=False,
+            keepalive_timeout=IDLE_SECONDS,
+            read_bufsize=BUFFER_BYTES,
+            max_line_size=MAX_HEAD_BYTES,
+            max_field_size=MAX_HEAD_BYTES,
+            max_headers=MAX_HEADERS,
+        )
+
+    async def start(self, sockets: list[socket.socket], tls: ssl.SSLContext | None = None) -> None:
+        options: dict[str, Any] = {"ssl": tls, "ssl_handshake_timeout": HEAD_SECONDS} if tls else {}
+        loop = asyncio.get_running_loop()
+        for sock in sockets:
+            self._servers.append(
+                await loop.create_server(self, sock=sock, backlog=BACKLOG, **options)
+            )
+
+    async def stop(self, grace: float) -> None:
+        """Take no new request, and give those in flight `grace` seconds."""
+        for server in self._servers:
+            server.close()
+        self.pre_shutdown()
+        try:
+            await asyncio.wait_for(self.shutdown(), grace)
+        except TimeoutError:
+            pass
+        finally:
+            for connection in self.connections:
+                if connection.transport:
+                    connection.transport.abort()
+                connection.connection_lost(None)  # which cancels its request, a tunnel too
+        await asyncio.sleep(0)
+
+    def _request(
+        self, message: Any, body: StreamReader, connection: Any, writer: Any, task: Any
+    ) -> Any:
+        connection.head_received(body)
+        return web.BaseRequest(message, body, connection, writer, task, asyncio.get_running_loop())
+
+
+class _Connection(web.RequestHandler):
+    """aiohttp limits each header, but neither their sum nor the time that they may take."""
+
+    _body: StreamReader | None = None
+    _head_bytes = 0
+    _deadline: asyncio.TimerHandle | None = None
+    _answering = False
+
+    def data_received(self, data: bytes) -> None:
+        if data and (self._body is None or self._body.is_eof()):
+            # The read that ends a head can bring the start of a body, so it is not yet counted.
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self._refuse(StatusError(431, _TOO_LARGE))
+                return
+            self._head_bytes += len(data)
+            if self._deadline is None and not self._answering:
+                self._deadline = asyncio.get_running_loop().call_later(HEAD_SECONDS, self._late)
+        super().data_received(data)
+
+    def head_received(self, body: StreamReader) -> None:
+        self._body, self._head_bytes, self._answering = body, 0, True
+        self._stop_clock()
+
+    async def finish_response(self, *args: Any) -> Any:
+        try:
+            return await super().finish_response(*args)
+        finally:
+            self._answering = False
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._stop_clock()
+        super().connection_lost(exc)
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        """A `Status`, in place of aiohttp's text, which quotes the request and is logged."""
+        if isinstance(exc, LineTooLong) or "Too many headers" in (message or ""):
+            error = StatusError(431, _TOO_LARGE)
+        elif status == 400:
+            error = StatusError(400, "the request is not valid HTTP/1.1")
+        else:
+            log.error("internal_error", **describe(exc or TimeoutError()))
+            error = StatusError(500, "internal error; the proxy's log says where")
+        if request.writer.output_size:
+            raise ConnectionError("the response has begun, so it can only be cut")
+        response = status_response(error)
+        response.force_close()
+        return response
+
+    def _late(self) -> None:
+        self._refuse(StatusError(408, f"a request's head must arrive within {HEAD_SECONDS} s"))
+
+    def _refuse(self, error: StatusError) -> None:
+        if self.transport and not self._answering:
+            body = error.body()
+            head = (
+                f"HTTP/1.1 {error.code} {HTTPStatus(error.code).phrase}\r\nConnection: close\r\n"
+                f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+            )
+            self.transport.write(head.encode() + body)
+        self.force_close()
+
+    def _stop_clock(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None

@@ -1,0 +1,66 @@
+"""A whole proxy, from its first socket to its last request."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from yarl import URL
+
+from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.server import access, probes
+from kube_discovery_proxy.server.access import Access, Auth, Listening
+from kube_discovery_proxy.server.handler import Handler
+from kube_discovery_proxy.server.listener import Listener, bind
+from kube_discovery_proxy.telemetry.metrics import Metrics
+from kube_discovery_proxy.upstream.cluster import Cluster
+from kube_discovery_proxy.upstream.endpoint import Endpoint, is_loopback
+
+# With the sidecar's --shutdown-delay, this fits the 30 s that the kubelet gives a pod.
+DRAIN_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Proxy:
+    cluster: Cluster
+    access: Access
+    metrics_url: str
+
+
+@asynccontextmanager
+async def running(
+    endpoint: Endpoint, policy: Policy, listening: Listening, metrics: Metrics
+) -> AsyncIterator[Proxy]:
+    """Serve inside the block. On leaving it, watches end and requests in flight finish."""
+    if listening.auth is Auth.KUBECONFIG and not is_loopback(listening.address):
+        raise UserError(
+            f"--address {listening.address} would offer your cluster credentials to the network; "
+            "listen on loopback, or pass --auth passthrough"
+        )
+    async with AsyncExitStack() as stack:
+        # First the ports: a proxy that cannot have them must not rewrite another's kubeconfig.
+        sockets = [stack.enter_context(s) for s in bind([listening.address], listening.port)]
+        metrics_sockets = [
+            stack.enter_context(sock)
+            for sock in bind(listening.metrics_addresses, listening.metrics_port, "--metrics-")
+        ]
+        entry = access.prepare(listening, endpoint, sockets[0].getsockname()[1])
+
+        cluster = Cluster(endpoint, policy, metrics)
+        stack.push_async_callback(cluster.upstream.aclose)
+        following = asyncio.create_task(cluster.follow())
+        stack.push_async_callback(asyncio.wait, [following])
+        stack.callback(following.cancel)
+
+        handler = Handler(cluster, entry.identity)
+        api, monitoring = Listener(handler), Listener(partial(probes.answer, cluster))
+        stack.push_async_callback(monitoring.stop, 1)
+        stack.push_async_callback(api.stop, DRAIN_SECONDS)
+        stack.callback(handler.end_watches)
+        await api.start(sockets, entry.serving.context)
+        await monitoring.start(metrics_sockets)
+
+        host, port = metrics_sockets[-1].getsockname()[:2]
+        yield Proxy(cluster, entry, str(URL.build(scheme="http", host=host, port=port)))

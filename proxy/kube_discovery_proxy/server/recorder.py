@@ -1,0 +1,76 @@
+"""What is kept of a request: the log event, the metrics and the report's entry."""
+
+import time
+from dataclasses import replace
+
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.core import warning
+from kube_discovery_proxy.core.api import Api
+from kube_discovery_proxy.core.flags import Flag
+from kube_discovery_proxy.core.report import Caller
+from kube_discovery_proxy.core.request import RequestInfo
+from kube_discovery_proxy.core.text import clip
+from kube_discovery_proxy.server.identity import Identity
+from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.upstream.client import Headers
+from kube_discovery_proxy.upstream.cluster import Cluster
+
+
+class Recorder:
+    def __init__(self, cluster: Cluster, identity: Identity) -> None:
+        self._cluster = cluster
+        self._identity = identity
+        self._metrics = cluster.metrics
+
+    def answered(self, info: RequestInfo, asked: Headers, code: int, answered: Headers) -> None:
+        """Note an answer of the apiserver's as it starts, and add a warning where it gave none."""
+        self._metrics.answered(info, code)
+        self._identity.observe(asked, code)
+        if info.api is None:
+            return
+        read = info.verb in ("get", "list", "watch")
+        warned = self._cluster.hear(
+            info.api, answered.getall("Warning", ()), read=read, success=code < 300
+        )
+        flag = self.flagged(info, asked, code, audit_id=answered.get("Audit-Id", ""))
+        if flag and not warned:
+            answered.add("Warning", warning.header(f"{flag.message} ({NAME})"))
+
+    def flagged(
+        self,
+        info: RequestInfo,
+        asked: Headers,
+        code: int,
+        *,
+        denied: bool = False,
+        audit_id: str = "",
+    ) -> Flag | None:
+        """Log, count and remember a request, if it is flagged."""
+        if info.api is None or (flag := self._cluster.flag(info.api)) is None:
+            return None
+        if flag.denied != denied:  # discovery changed while the request was under way
+            flag = replace(flag, denied=denied)
+        api = Api(*map(clip, info.api))
+        info = RequestInfo(
+            info.verb, api, clip(info.subresource), clip(info.namespace), clip(info.name)
+        )
+        caller = Caller(self._identity.user(asked), clip(asked.get("User-Agent", "")))
+        self._cluster.ledger.record(api, info, flag, caller, time.time())
+        self._metrics.flagged(api, info, flag, caller.user_agent)
+        log.warning(
+            "flagged_request",
+            status=flag.status.value,
+            action=flag.action,
+            verb=info.verb,
+            **api._asdict(),
+            subresource=info.subresource,
+            namespace=info.namespace,
+            name=info.name,
+            **caller._asdict(),
+            code=code,
+            deprecated_in=str(flag.deprecated_in or ""),
+            removed_in=str(flag.removed_in or ""),
+            replacement=flag.replacement,
+            audit_id=clip(audit_id),
+        )
+        return flag
