@@ -1,0 +1,20 @@
+"""Results for programs."""
+
+import json
+import sys
+
+import msgspec
+import yaml
+
+
+def dump(result: msgspec.Struct, output_format: str, *, stderr: bool = False) -> None:
+    # Both escape all but ASCII, so no caller's text can reach a terminal as a control sequence.
+    document = msgspec.to_builtins(result)
+    stream = sys.stderr if stderr else sys.stdout
+    if output_format == "json":
+        stream.writelines(json.JSONEncoder(indent=2).iterencode(document))
+        stream.write("\n")
+    else:
+        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+        yaml.dump(document, stream, dumper, sort_keys=False)
+    stream.flush()

@@ -1,0 +1,113 @@
+"""`run`: one command through a private proxy."""
+
+import asyncio
+import os
+import shutil
+import signal
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+from yarl import URL
+
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.commands import options, report
+from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.report import Report
+from kube_discovery_proxy.server.access import Auth, Listening
+from kube_discovery_proxy.server.proxy import Proxy, running
+from kube_discovery_proxy.telemetry.metrics import Metrics
+from kube_discovery_proxy.upstream import loop
+from kube_discovery_proxy.upstream.endpoint import Endpoint
+from kube_discovery_proxy.upstream.execplugin import owns_terminal
+
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# A shell's exit code for a child that a signal ended is this plus its number.
+_SIGNALLED = 128
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.cluster
+@options.policy
+@options.output()
+@options.fail_on
+@options.logging("error")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(command: tuple[str, ...], **flags: Any) -> int:
+    """Run one command through a private proxy, then print what was flagged.
+
+    The report goes to stderr. If the command fails, so does this, with the same exit code.
+    """
+    options.start_logging(flags)
+    policy = options.read_policy(flags)
+    endpoint = options.read_endpoint(flags)
+    with tempfile.TemporaryDirectory(prefix=f"{NAME}-") as folder:
+        listening = Listening(
+            state_dir=Path(folder),
+            auth=Auth.PASSTHROUGH if endpoint.in_pod else Auth.KUBECONFIG,
+            kubeconfig=Path(folder, "kubeconfig"),
+            # So that the command's own --context still works, and no other does.
+            context=endpoint.context or NAME,
+            service_account_dir=flags["service_account_dir"],
+        )
+        loop.raise_open_file_limit()
+        code, result = loop.run(_run(command, endpoint, policy, listening))
+    verdict = report.show(result, flags, stderr=True)
+    return code or verdict
+
+
+async def _run(
+    command: tuple[str, ...], endpoint: Endpoint, policy: Policy, listening: Listening
+) -> tuple[int, Report]:
+    child: asyncio.subprocess.Process | None = None
+    main = asyncio.current_task()
+    assert main
+
+    def on_signal(number: int) -> None:
+        if child is None or child.returncode is not None:
+            main.cancel()
+        elif not (number in _FROM_KEYBOARD and owns_terminal()):  # else the child got it too
+            with suppress(ProcessLookupError):
+                child.send_signal(number)
+
+    for number in _PASSED_ON:
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    try:
+        async with running(endpoint, policy, listening, Metrics()) as proxy:
+            await proxy.cluster.refresh()  # an unreachable cluster ends the run before it starts
+            await proxy.cluster.ready.wait()
+            _forget_discovery(proxy)
+            try:
+                child = await _start(command, proxy, listening)
+                code = await child.wait()
+            finally:
+                _forget_discovery(proxy)
+    except asyncio.CancelledError:
+        raise click.Abort from None
+    return code if code >= 0 else _SIGNALLED - code, proxy.cluster.report()
+
+
+async def _start(
+    command: tuple[str, ...], proxy: Proxy, listening: Listening
+) -> asyncio.subprocess.Process:
+    env = {
+        **os.environ,
+        "KUBECONFIG": str(proxy.access.kubeconfig),
+        "KUBECACHEDIR": str(listening.state_dir / "cache"),
+        "KUBE_DISCOVERY_PROXY_URL": proxy.metrics_url,
+    }
+    try:
+        return await asyncio.create_subprocess_exec(*command, env=env)
+    except OSError as error:
+        raise UserError(f"cannot run {command[0]}: {error.strerror}; check it and PATH") from None
+
+
+def _forget_discovery(proxy: Proxy) -> None:
+    """Older clients ignore KUBECACHEDIR, and keep discovery by host and port."""
+    url = URL(proxy.access.url)
+    cache = Path(os.environ.get("HOME", ""), ".kube/cache/discovery", f"{url.host}_{url.port}")
+    shutil.rmtree(cache, ignore_errors=True)

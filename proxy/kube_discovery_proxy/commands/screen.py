@@ -1,0 +1,66 @@
+"""Results for people. Text is never markup, and never a control sequence.
+
+rich costs several MiB that a sidecar has no use for, so commands import this when they print.
+"""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from kube_discovery_proxy.core.text import printable
+
+MAX_WIDTH = 110
+MAX_LISTED = 10
+
+
+class Screen:
+    def __init__(self, *, stderr: bool = False) -> None:
+        self._console = Console(stderr=stderr)
+        self._width = min(self._console.width, MAX_WIDTH)
+        self._started = False
+
+    def heading(self, text: str, style: str = "") -> None:
+        if self._started:
+            self._console.print()
+        self.line(text, style=f"bold {style}", indent=0)
+
+    def line(self, text: str, *, style: str = "", indent: int = 2) -> None:
+        self._started = True
+        margin = " " * indent
+        hanging = margin + ("  " if text.startswith("- ") else "")
+        lines = textwrap.wrap(
+            printable(text),
+            self._width,
+            initial_indent=margin,
+            subsequent_indent=hanging,
+            break_on_hyphens=False,
+        )
+        self._console.print(Text("\n".join(lines), style), soft_wrap=True)
+
+    def bullets(self, heading: str, items: Sequence[str]) -> None:
+        if items:
+            self.heading(heading)
+        for item in items:
+            self.line(f"- {item}")
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        table = Table(box=None, pad_edge=False, header_style="dim")
+        for column in columns:
+            table.add_column(column.upper(), overflow="fold")
+        for row in rows:
+            table.add_row(*(Text(printable(str(cell))) for cell in row))
+        indented = Padding(table, (0, 0, 0, 2), expand=False)
+        self._console.print(indented, width=self._width)
+
+
+def some(names: Sequence[str], limit: int = MAX_LISTED) -> str:
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

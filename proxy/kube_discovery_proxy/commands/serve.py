@@ -1,0 +1,108 @@
+"""`serve`, and `init`, which does only its preparation."""
+
+import asyncio
+import gc
+import shlex
+import signal
+from typing import Any
+
+import click
+
+from kube_discovery_proxy import NAME, __version__
+from kube_discovery_proxy.commands import options
+from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.server import access
+from kube_discovery_proxy.server.access import Auth, Listening
+from kube_discovery_proxy.server.proxy import Proxy, running
+from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.telemetry.metrics import Metrics
+from kube_discovery_proxy.upstream import loop
+from kube_discovery_proxy.upstream.endpoint import Endpoint
+
+
+@click.command()
+@options.cluster
+@options.policy
+@options.listening
+@options.monitoring
+@options.option(
+    "--shutdown-delay",
+    type=click.FloatRange(0, 3600),
+    default=0,
+    metavar="SECONDS",
+    help="Keep serving this long after SIGTERM, so that the controller can stop first.",
+)
+@options.logging("info")
+def serve(**flags: Any) -> None:
+    """Run the proxy."""
+    sink = options.start_logging(flags)
+    policy = options.read_policy(flags)
+    endpoint = options.read_endpoint(flags)
+    listening = options.read_listening(flags, endpoint)
+    loop.raise_open_file_limit()
+    metrics = Metrics(lambda: sink.dropped)
+    loop.run(_serve(endpoint, policy, listening, metrics, flags["shutdown_delay"]))
+
+
+@click.command()
+@options.cluster
+@options.listening
+@options.logging("info")
+def init(**flags: Any) -> None:
+    """Write the certificate and the kubeconfig, and exit."""
+    options.start_logging(flags)
+    endpoint = options.read_endpoint(flags)
+    listening = options.read_listening(flags, endpoint)
+    if not (listening.port and listening.kubeconfig):
+        raise UserError("init needs --write-kubeconfig, and the --port that serve will listen on")
+    entry = access.prepare(listening, endpoint, listening.port)
+    log.info("initialized", url=entry.url, kubeconfig=str(entry.kubeconfig))
+
+
+async def _serve(
+    endpoint: Endpoint, policy: Policy, listening: Listening, metrics: Metrics, delay: float
+) -> None:
+    stop: asyncio.Future[signal.Signals] = asyncio.get_running_loop().create_future()
+    main = asyncio.current_task()
+    assert main
+
+    def on_signal(number: signal.Signals) -> None:
+        if stop.done():
+            main.cancel()  # a second signal waits for nothing
+        else:
+            stop.set_result(number)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    try:
+        async with running(endpoint, policy, listening, metrics) as proxy:
+            _announce(proxy, endpoint, policy, listening)
+            gc.freeze()  # what has been imported never becomes garbage
+            delay = delay if await stop == signal.SIGTERM else 0
+            log.info("stopping", delay=delay)
+            await asyncio.sleep(delay)
+    except asyncio.CancelledError:
+        raise click.Abort from None
+
+
+def _announce(proxy: Proxy, endpoint: Endpoint, policy: Policy, listening: Listening) -> None:
+    path = proxy.access.kubeconfig
+    log.info(
+        "serving",
+        url=proxy.access.url,
+        metrics_url=proxy.metrics_url,
+        upstream=endpoint.url,
+        auth=listening.auth.value,
+        mode=policy.mode.value,
+        kubeconfig=str(path or ""),
+        version=__version__,
+    )
+    if path and not endpoint.in_pod:
+        token = " --token=YOUR_TOKEN" if listening.auth is Auth.PASSTHROUGH else ""
+        click.echo(
+            f"The proxy for {endpoint.url} is at {proxy.access.url}. In another terminal:\n\n"
+            f"  export KUBECONFIG={shlex.quote(str(path))}\n"
+            f"  kubectl api-resources{token}\n"
+            f"  {NAME} report --url {proxy.metrics_url}\n"
+        )

@@ -1,0 +1,1 @@
+"""A throwaway real apiserver on loopback, for the demo and the tests."""

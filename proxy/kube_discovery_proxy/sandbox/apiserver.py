@@ -1,0 +1,195 @@
+"""etcd and kube-apiserver on loopback, with an audit log that says what callers really did."""
+
+import http.client
+import json
+import secrets
+import ssl
+import subprocess
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, Self
+
+from kube_discovery_proxy.core.api import Api
+from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.sandbox import binaries
+from kube_discovery_proxy.sandbox.pki import ClusterAuthority
+from kube_discovery_proxy.sandbox.process import PATIENCE_SECONDS, Process, free_port
+from kube_discovery_proxy.upstream import tls
+
+# Three cluster admins, so that the audit log tells them apart, and one user with no role.
+USERS = {**dict.fromkeys(("admin", "direct", "proxied"), "system:masters"), "nobody": "strangers"}
+
+_AUDIT_POLICY = """
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules:
+  - {level: None, users: ["system:apiserver"]}
+  - {level: Metadata}
+"""
+
+Event = dict[str, Any]
+
+
+class Sandbox:
+    def __init__(self, release: str, *flags: str, audit: bool = True) -> None:
+        self.release = release
+        self.port = free_port()
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.authority = ClusterAuthority()
+        self.tokens = {user: secrets.token_hex(16) for user in USERS}
+        self._flags = flags
+        self._audit = audit
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as self._cleanup:
+            folder = tempfile.TemporaryDirectory(prefix="kube-sandbox-")
+            self.directory = Path(self._cleanup.enter_context(folder))
+            self._write_files()
+            self._start_etcd()
+            self.start()
+            self._cleanup = self._cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def start(self, release: str | None = None) -> None:
+        """Start the apiserver. After `stop`, with another release, that is an upgrade."""
+        self.release = release or self.release
+        flags = {
+            "etcd-servers": self._etcd_url,
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "secure-port": self.port,
+            "endpoint-reconciler-type": "none",  # an Endpoints object may not hold loopback
+            "service-cluster-ip-range": "10.0.0.0/24",
+            "authorization-mode": "RBAC",
+            "disable-admission-plugins": "ServiceAccount",  # no controller makes the default one
+            "service-account-issuer": "sandbox",
+        }
+        files = {
+            "tls-cert-file": "server.crt",
+            "tls-private-key-file": "server.key",
+            "client-ca-file": "ca.crt",
+            "token-auth-file": "tokens.csv",
+            "service-account-key-file": "server.key",
+            "service-account-signing-key-file": "server.key",
+        }
+        if self._audit:
+            files |= {"audit-policy-file": "audit.yaml", "audit-log-path": "audit.log"}
+        flags |= {flag: self.directory / name for flag, name in files.items()}
+        options = [*(f"--{flag}={value}" for flag, value in flags.items()), *self._flags]
+        self.apiserver = self._run(binaries.kubernetes("kube-apiserver", self.release), *options)
+        self.apiserver.wait_for(self._is_ready)
+
+    def stop(self) -> None:
+        self.apiserver.kill()
+
+    def kubeconfig(self, user: str = "admin") -> Path:
+        return self.directory / f"{user}.kubeconfig"
+
+    def request(
+        self, method: str, path: str, body: object = None, content_type: str = "application/json"
+    ) -> tuple[int, bytes]:
+        """A call by `admin`."""
+        headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": content_type}
+        trust: ssl.SSLContext = tls.client_context(self.authority.pem)
+        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=90, context=trust)
+        with closing(connection):
+            connection.request(method, path, None if body is None else json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def kubectl(
+        self, *args: str, kubeconfig: Path | None = None, stdin: str = "", check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        """This release's kubectl, with an empty discovery cache."""
+        with tempfile.TemporaryDirectory(dir=self.directory) as cache:
+            command = [str(binaries.kubernetes("kubectl", self.release)), f"--cache-dir={cache}"]
+            command += [f"--kubeconfig={kubeconfig or self.kubeconfig()}", *args]
+            result = subprocess.run(
+                command, input=stdin, capture_output=True, text=True, timeout=PATIENCE_SECONDS
+            )
+        if check and result.returncode:
+            raise UserError(f"kubectl {' '.join(args)} failed: {result.stderr}")
+        return result
+
+    def garbage_collector(self, kubeconfig: Path) -> Process:
+        """Start the real one, which sweeps discovery as Argo CD does, and wait until it has."""
+        process = self._run(
+            binaries.kubernetes("kube-controller-manager", self.release),
+            f"--kubeconfig={kubeconfig}",
+            "--controllers=garbagecollector",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=200",
+            *(["--port=0"] if self.release.startswith("1.21.") else []),
+        )
+        process.wait_for(lambda: "all resource monitors have synced" in process.output().lower())
+        return process
+
+    def audit(self, user: str) -> list[Event]:
+        """One event per request of this user. A watch has two in the log, which are merged."""
+        events: dict[str, Event] = {}
+        for line in (self.directory / "audit.log").read_text().split("\n")[:-1]:
+            event = json.loads(line)
+            if event["user"].get("username") == user:
+                events[event["auditID"]] = events.get(event["auditID"], {}) | event
+        return list(events.values())
+
+    def _is_ready(self) -> bool:
+        try:
+            paths = ("/readyz", "/api/v1/namespaces/default")
+            return all(self.request("GET", path)[0] == 200 for path in paths)
+        except (OSError, http.client.HTTPException):
+            return False
+
+    def _start_etcd(self) -> None:
+        self._etcd_url, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self._run(
+            binaries.program("etcd", binaries.ETCD),
+            f"--data-dir={self.directory / 'etcd'}",
+            *(f"--{use}-client-urls={self._etcd_url}" for use in ("listen", "advertise")),
+            f"--listen-peer-urls={peers}",
+            "--unsafe-no-fsync",
+        )
+
+    def _run(self, program: Path, *args: str) -> Process:
+        log = self.directory / f"{program.name}.{secrets.token_hex(2)}.log"
+        return self._cleanup.enter_context(Process([program, *args], log))
+
+    def _write_files(self) -> None:
+        certificate, key = self.authority.issue("CN=kube-apiserver")
+        tokens = "".join(f"{self.tokens[u]},{u},{u},{group}\n" for u, group in USERS.items())
+        files = {"ca.crt": self.authority.pem, "server.crt": certificate, "server.key": key}
+        files |= {"tokens.csv": tokens.encode(), "audit.yaml": _AUDIT_POLICY.encode()}
+        for name, content in files.items():
+            (self.directory / name).write_bytes(content)
+        cluster = {"server": self.url, "certificate-authority": str(self.directory / "ca.crt")}
+        for user, token in self.tokens.items():
+            self.kubeconfig(user).write_text(kubeconfig_text(cluster, {"token": token}, user))
+
+
+def kubeconfig_text(cluster: dict[str, Any], user: dict[str, Any], name: str = "sandbox") -> str:
+    document = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+    }
+    return json.dumps(document, indent=2)
+
+
+def api_of(event: Event) -> Api:
+    reference = event.get("objectRef", {})
+    return Api(*(reference.get(key, "") for key in ("apiGroup", "apiVersion", "resource")))
+
+
+def removed_release(event: Event) -> str:
+    """The release that removes the API of this call, as the apiserver itself noted it."""
+    return str(event.get("annotations", {}).get("k8s.io/removed-release", ""))

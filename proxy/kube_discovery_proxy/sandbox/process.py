@@ -1,0 +1,58 @@
+"""Programs that run in the background, with their output in a file."""
+
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+from kube_discovery_proxy.core.errors import UserError
+
+T = TypeVar("T")
+
+# Far above what a start takes, for a slow and busy machine.
+PATIENCE_SECONDS = 120
+
+
+class Process:
+    def __init__(
+        self, command: Sequence[object], log: Path, env: Mapping[str, str] | None = None
+    ) -> None:
+        self.log = log
+        with log.open("wb") as output:
+            self.popen = subprocess.Popen(
+                [str(word) for word in command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **(env or {})},
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def kill(self) -> None:
+        self.popen.kill()
+        self.popen.wait()
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def wait_for(self, condition: Callable[[], T | None]) -> T:
+        """The first true value of `condition`, as long as the program runs."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (value := condition()):
+            if self.popen.poll() is not None or time.monotonic() > deadline:
+                raise UserError(f"{self.log.stem} did not get there:\n{self.output()[-2000:]}")
+            time.sleep(0.05)
+        return value
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
