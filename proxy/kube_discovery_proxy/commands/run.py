@@ -14,7 +14,7 @@ from yarl import URL
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.commands import options, report
-from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.core.errors import UpstreamError, UserError
 from kube_discovery_proxy.core.policy import Policy
 from kube_discovery_proxy.core.report import Report
 from kube_discovery_proxy.server.access import Auth, Listening
@@ -88,6 +88,8 @@ async def _run(
                 _forget_discovery(proxy)
     except asyncio.CancelledError:
         raise click.Abort from None
+    except UpstreamError:
+        raise click.exceptions.Exit(options.Exit.ERROR) from None  # the log has said why
     return code if code >= 0 else _SIGNALLED - code, proxy.cluster.report()
 
 

@@ -23,6 +23,7 @@ MAX_DEPTH = 32
 # Counted with aliases expanded, since a few lines of them can stand for billions.
 MAX_VALUES = 200_000
 
+_TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels; flatten it"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
@@ -44,6 +45,8 @@ def load(data: bytes, source: str) -> Node | None:
         # Not str(error), which can quote the line, and with it a token.
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         where = f"{source}:{mark.line + 1}:{mark.column + 1}" if mark else source
+        if "nesting depth" in str(problem):  # libyaml reads ahead, and may meet its own limit first
+            raise UserError(f"{source}: {_TOO_DEEP}") from None
         raise UserError(
             f"{where}: not valid YAML: {problem or 'it has control characters'}; "
             "indent with spaces, and quote values that start with * or hold a colon"
@@ -167,7 +170,7 @@ def _check_size(text: str, source: str) -> None:
             anchor, before = unclosed.pop()
             anchored[anchor] = values - before
         if len(unclosed) > MAX_DEPTH:
-            raise UserError(f"{source}: nested deeper than {MAX_DEPTH} levels; flatten it")
+            raise UserError(f"{source}: {_TOO_DEEP}")
         if values > MAX_VALUES:
             raise UserError(f"{source}: over {MAX_VALUES} values, aliases included; shorten it")
 

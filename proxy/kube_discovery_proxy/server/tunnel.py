@@ -50,8 +50,11 @@ class Tunnel:
 
     async def deliver(self, request: web.BaseRequest) -> web.StreamResponse:
         if self.status != 101:
-            # Declined. Spliced, the connection would carry later requests past the policy.
+            # Declined. Spliced, the connection would carry later requests past the policy. Nor
+            # is it kept: aiohttp drops whatever came right behind the request.
+            request.protocol.close()
             headers = message.response_headers(self.headers)
+            headers["Connection"] = "close"
             return await relay.stream(request, self.status, headers, self._read_body)
         if request.transport:
             await self._splice(request.transport, request.protocol)

@@ -1,0 +1,114 @@
+"""`serve` as a process, before a scripted upstream."""
+
+import asyncio
+import json
+import os
+import resource
+import signal
+import subprocess
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
+from kube_discovery_proxy.sandbox.process import free_port
+from kube_discovery_proxy.telemetry.logs import MAX_QUEUED_LINES
+from tests.support import clients
+from tests.support.rig import UPSTREAM_TOKEN
+
+INGRESSES = "/apis/extensions/v1beta1/ingresses"
+EVIL = 'a\x1b[31m"\n[bold]\x9b\u202e'
+EVIL_PATH = f"{INGRESSES}/a%1b[31m%22%0a[bold]%c2%9b%e2%80%ae"
+
+
+@contextmanager
+def serving(rig, *flags, env=None, prefix=()):
+    cluster = {"server": rig.upstream.url, "certificate-authority": "ca.crt"}
+    (rig.directory / "up").write_text(kubeconfig_text(cluster, {"token": UPSTREAM_TOKEN}))
+    port = free_port()
+    command = [*prefix, clients.PROXY, "serve", "--kubeconfig=up", "--port=0", "--state-dir=state"]
+    command += [f"--metrics-port={port}", "--write-kubeconfig=down", *flags]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=rig.directory, env=os.environ | (env or {}), **pipes) as p:
+        try:
+            greeting = "".join(p.stdout.readline() for _ in range(3))
+            assert f"export KUBECONFIG={rig.directory / 'down'}" in greeting
+            yield SimpleNamespace(
+                process=p, config=rig.directory / "down", metrics_url=f"http://127.0.0.1:{port}"
+            )
+        finally:
+            p.kill()
+
+
+def stopped(proxy):
+    proxy.process.terminate()
+    _, log = proxy.process.communicate(timeout=60)
+    assert proxy.process.returncode == 0
+    return log
+
+
+async def test_a_flag_beats_a_variable_which_beats_the_file(rig):
+    (rig.directory / "policy").write_text("{mode: strict, targetVersion: 1.23, exclude: [a.io]}")
+    settings = {"MODE": "observe", "TARGET_VERSION": "1.24", "CONFIG": "policy", "EXCLUDE": "b.io"}
+    env = {f"KUBE_DISCOVERY_PROXY_{name}": value for name, value in settings.items()}
+
+    def scenario():
+        with serving(rig, "-t", "1.25", env=env) as proxy:
+            clients.call(proxy.config, "GET", "/version")
+            return list(map(json.loads, stopped(proxy).splitlines()))
+
+    events = await asyncio.to_thread(scenario)
+    values = [e.get("mode") or e.get("target") or e.get("rule") or e["event"] for e in events]
+    assert values == ["observe", "1.25", "a.io", "b.io", "stopping"]
+
+
+@pytest.mark.parametrize("log_format", ["json", "console"])
+async def test_a_callers_text_stays_text_in_logs_and_tables(rig, log_format):
+    def scenario():
+        with serving(rig, f"--log-format={log_format}") as proxy:
+            clients.call(proxy.config, "GET", EVIL_PATH, {"User-Agent": "[red]x[/]\xc2\x9b"})
+            report = ("report", "--url", proxy.metrics_url, "-o")
+            forms = [
+                clients.cli(*report, form, code=3).stdout for form in ("table", "json", "yaml")
+            ]
+            return stopped(proxy), *forms
+
+    log, table, as_json, as_yaml = await asyncio.to_thread(scenario)
+    assert (log + table + as_json + as_yaml).replace("\n", "").isprintable()
+    assert len(log.splitlines()) == 4
+    assert "[red]x[/]" in table
+    assert json.loads(as_json)["apis"][0]["objects"][0]["name"] == EVIL
+    assert UPSTREAM_TOKEN not in log
+
+
+async def test_traffic_goes_on_when_nobody_reads_stderr(rig):
+    def scenario():
+        with serving(rig) as proxy, clients.connection(proxy.config) as (link, headers):
+            for _ in range(MAX_QUEUED_LINES + 500):
+                link.request("GET", INGRESSES, headers=headers)
+                assert link.getresponse().read() == b"{}"
+            assert clients.metric(proxy, "dropped_log_lines_total") > 0
+            proxy.process.terminate()
+            assert proxy.process.wait(60) == 0
+
+    await asyncio.to_thread(scenario)
+
+
+async def test_the_limit_on_open_files_is_raised(rig):
+    with serving(rig, prefix=("sh", "-c", 'ulimit -Sn 256; exec "$@"', "sh")) as proxy:
+        soft, hard = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
+    assert soft == hard > 256
+
+
+async def test_it_keeps_serving_through_the_shutdown_delay_until_a_second_signal(rig):
+    def scenario():
+        with serving(rig, "--shutdown-delay=600") as proxy:
+            proxy.process.terminate()
+            while "stopping" not in proxy.process.stderr.readline():
+                assert proxy.process.poll() is None
+            assert clients.call(proxy.config, "GET", "/version").status == 200
+            proxy.process.send_signal(signal.SIGINT)
+            assert proxy.process.wait(60) == 130
+
+    await asyncio.to_thread(scenario)

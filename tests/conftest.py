@@ -1,0 +1,55 @@
+import asyncio
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+import structlog
+
+from kube_discovery_proxy.upstream import loop
+from tests.support.rig import Rig
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure():
+    loop.raise_open_file_limit()
+
+
+def pytest_asyncio_loop_factories(config, item):
+    return {"loop": loop.new_loop}
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_real_cluster(tmp_path_factory):
+    """No test can find the kubeconfig, the pod or the settings of whoever runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or f"{Path.home()}/.cache")
+        patch.setenv("REAL_HOME", str(Path.home()))  # for pip's settings
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("COLUMNS", "80")
+        for name in list(os.environ):
+            if name.startswith(("KUBE", "HELM_", "XDG_STATE", "XDG_CONFIG", "FORCE_COLOR")):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture
+def logged():
+    with structlog.testing.capture_logs() as events:
+        yield events
+
+
+@pytest.fixture
+async def rig(tmp_path, logged):
+    """A proxy in this process, before a scripted upstream. It must leave no task or error."""
+    async with Rig(tmp_path, logged) as rig:
+        yield rig
+    for _ in range(200):
+        if not (leaked := asyncio.all_tasks() - {asyncio.current_task()}):
+            break
+        await asyncio.sleep(0.01)
+    assert not leaked
+    faults = [e for e in logged if e["event"] in ("internal_error", "event_loop_error")]
+    assert not [event for event in faults if event["log_level"] == "error"]

@@ -1,0 +1,53 @@
+"""Installed outside the checkout, with nothing but its declared dependencies, it serves."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from kube_discovery_proxy.sandbox.process import Process
+from tests.support.clients import ROOT, run
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Sandbox("1.21.2") as sandbox:
+        yield sandbox
+
+
+def pip(*args):
+    return run(sys.executable, "-m", "pip", *args, env={"HOME": os.environ["REAL_HOME"]})
+
+
+def wheel(directory):
+    pip("wheel", "--no-deps", "--wheel-dir", directory, ROOT)
+    return next(directory.glob("*.whl"))
+
+
+def git_url(directory):
+    shutil.copytree(ROOT, directory, ignore=shutil.ignore_patterns(".git", ".venv", ".*cache"))
+    git = ("git", "-C", directory, "-c", "user.name=test", "-c", "user.email=test@localhost")
+    for step in (("init",), ("add", "."), ("commit", "--message=all")):
+        run(*git, *step)
+    return f"git+{directory.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_serves(cluster, tmp_path, monkeypatch, source):
+    monkeypatch.chdir(tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    pins = ("--constraint", ROOT / "requirements.txt")
+    pip("--python", "venv/bin/python", "install", *pins, source(tmp_path / "source"))
+
+    command = ["venv/bin/kube-discovery-proxy", "serve", f"--kubeconfig={cluster.kubeconfig()}"]
+    command += ["--port=0", "--metrics-port=0", "--state-dir=state", "--write-kubeconfig=config"]
+    with Process(command, tmp_path / "log") as proxy:
+        proxy.wait_for(lambda: "export KUBECONFIG" in proxy.output())
+        versions = cluster.kubectl("api-versions", kubeconfig=tmp_path / "config").stdout.split()
+    assert "apps/v1" in versions
+    assert "extensions/v1beta1" not in versions
+
+    no_cache = {"XDG_CACHE_HOME": str(tmp_path)}
+    assert "needs the sandbox extra" in run(command[0], "demo", env=no_cache, code=1).stderr

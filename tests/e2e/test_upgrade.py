@@ -1,0 +1,151 @@
+"""The product's promise: a sweeping controller stops calling what the next release removes."""
+
+import json
+
+import pytest
+
+from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from tests.support import audit
+from tests.support.clients import call, cli, cli_json, metric
+from tests.support.manifests import (
+    NEW_INGRESS,
+    OLD_INGRESS,
+    application,
+    apply,
+    config_map,
+    create,
+    install,
+)
+
+CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
+
+
+@pytest.fixture(scope="module")
+def old():
+    with Sandbox("1.21.2") as sandbox:
+        yield sandbox
+
+
+def test_directly_the_garbage_collector_calls_what_the_next_release_removes(old):
+    calls = audit.sweep(old, old.kubeconfig("direct"), "direct")
+    assert audit.removed_in(calls, "1.22") == {"extensions/v1beta1/ingresses"}
+
+
+def test_through_the_proxy_it_calls_none_of_that_and_still_works(old, serve):
+    def an_orphan_is_deleted(collector):
+        uid = create(old, CONFIG_MAPS, config_map("owner"))["metadata"]["uid"]
+        owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid}
+        create(old, CONFIG_MAPS, config_map("orphan", ownerReferences=[owner]))
+        old.request("DELETE", f"{CONFIG_MAPS}/owner")
+        collector.wait_for(lambda: old.request("GET", f"{CONFIG_MAPS}/orphan")[0] == 404)
+
+    calls = audit.sweep(old, serve(old).kubeconfig, "proxied", an_orphan_is_deleted)
+    assert audit.removed_in(calls, "1.22") == set()
+    assert audit.apis(calls, "delete") == {"v1/configmaps"}
+    assert audit.apis(calls, "watch") >= {
+        "networking.k8s.io/v1/ingresses",
+        "policy/v1beta1/podsecuritypolicies",
+        "storage.k8s.io/v1beta1/csistoragecapacities",
+    }
+
+
+def test_compatible_stops_the_sweep_while_an_old_manifest_still_applies(old, serve):
+    proxy = serve(old, "--mode=compatible")
+    calls = audit.sweep(old, proxy.kubeconfig, "proxied")
+    assert "networking.k8s.io/v1/ingresses" in audit.apis(calls, "watch")
+    assert not [api for api in audit.apis(calls) if api.startswith("extensions/")]
+
+    assert "created" in apply(old, OLD_INGRESS, kubeconfig=proxy.kubeconfig).stdout
+    (event,) = proxy.wait_for(
+        lambda: [e for e in proxy.events("flagged_request") if e["verb"] == "create"]
+    )
+    assert (event["status"], event["group"], event["code"]) == ("removed", "extensions", 201)
+    assert event["audit_id"] in [entry["auditID"] for entry in old.audit("proxied")]
+
+
+def test_by_default_an_old_manifest_no_longer_applies(old, serve):
+    result = apply(old, OLD_INGRESS, kubeconfig=serve(old).kubeconfig, check=False)
+    assert 'no matches for kind "Ingress"' in result.stderr
+
+
+def test_a_denied_call_leaves_no_trace_in_the_audit_log(old, serve):
+    proxy = serve(old, "--deny=removed")
+    path = "/apis/apiextensions.k8s.io/{}/customresourcedefinitions"
+    denied, allowed = (call(proxy.kubeconfig, "GET", path.format(v)) for v in ("v1beta1", "v1"))
+    assert (denied.status, allowed.status) == (403, 200)
+    for named in ("kube-discovery-proxy", "deny: removed", "io/v1/CustomResourceDefinition"):
+        assert named in denied.json()["message"]
+
+    def targets():
+        return [event["requestURI"] for event in old.audit("proxied")]
+
+    proxy.wait_for(lambda: path.format("v1") in targets())
+    assert path.format("v1beta1") not in targets()
+    (row,) = cli_json("report", "--url", proxy.metrics_url, code=3)["apis"]
+    assert (row["forwarded"], row["denied"]) == (0, 1)
+
+
+def test_rehearsing_a_later_release_leaves_no_deprecated_call_at_all(old, serve):
+    proxy = serve(old, "--deny=removed", "-t", "1.25")
+    calls = audit.sweep(old, proxy.kubeconfig, "proxied")
+    assert len(audit.apis(calls, "watch")) > 40
+    assert audit.deprecated(calls) == set()
+    assert metric(proxy, "flagged_requests_total", action="denied") == 0
+
+
+def test_plan_names_the_sweep_that_only_a_rule_stops_and_other_callers(old):
+    old.request("GET", "/apis/batch/v1beta1/cronjobs")
+    before = len(old.audit("direct"))
+    command = ("plan", "--kubeconfig", old.kubeconfig("direct"), "-t", "1.25")
+    plan = cli_json(*command, "--exclude=typo.io", code=3)
+    (sweep,) = plan["sweeps"]
+    assert sweep["exclude"] == ["policy/v1beta1/PodSecurityPolicy"]
+    assert plan["unmatched_rules"] == ["typo.io"]
+    assert "batch/v1beta1/cronjobs" in [
+        r["api"] for r in plan["requested"] if r["removed_by_target"]
+    ]
+    cli(*command, "--exclude", *sweep["exclude"])
+    assert {event["verb"] for event in old.audit("direct")[before:]} == {"get"}
+    assert audit.deprecated(old.audit("direct")[before:]) == set()
+
+
+def test_from_a_blocked_upgrade_to_a_finished_one(serve):
+    with Sandbox("1.21.2") as cluster:
+        plan = ("plan", "--kubeconfig", cluster.kubeconfig("direct"))
+        install(cluster, "argoproj.io", "Application", "v1alpha1")
+        cli(*plan)
+
+        apply(cluster, application("store", "extensions/v1beta1/Ingress/shop"))
+        table = cli(*plan, code=3).stdout
+        assert "Rewrite extensions/v1beta1/Ingress as networking.k8s.io/v1/Ingress" in table
+        assert "Application default/store  default/shop" in table
+        assert max(map(len, table.splitlines())) <= 80
+        assert audit.deprecated(cluster.audit("direct")) == set()
+
+        keeping = serve(cluster, "--keep-in-use")
+        (kept,) = keeping.wait_for(lambda: keeping.events("version_kept"))
+        assert kept["api"] == "extensions/v1beta1"
+        calls = audit.sweep(cluster, keeping.kubeconfig, "proxied")
+        assert not [api for api in audit.apis(calls) if api.startswith("extensions/")]
+        assert "created" in apply(cluster, OLD_INGRESS, kubeconfig=keeping.kubeconfig).stdout
+        table = cli("report", "--url", keeping.metrics_url, code=3).stdout
+        for named in ("kubectl/", "default/shop", "(unnamed, in default)", "Blocked: 1.22", "GKE"):
+            assert named in table
+        assert max(map(len, table.splitlines())) <= 80
+
+        apply(cluster, NEW_INGRESS, kubeconfig=keeping.kubeconfig)
+        apply(cluster, application("store", "networking.k8s.io/v1/Ingress/shop"))
+        cli(*plan)
+
+        default = serve(cluster)
+        default.wait_for(lambda: default.events("cluster_read"))
+        cluster.stop()
+        cluster.start("1.22.4")
+        for proxy in (default, keeping):
+            ingress = cluster.kubectl("get", "ingress/shop", "-ojson", kubeconfig=proxy.kubeconfig)
+            assert json.loads(ingress.stdout)["apiVersion"] == "networking.k8s.io/v1"
+            assert (
+                "extensions/"
+                not in cluster.kubectl("api-versions", kubeconfig=proxy.kubeconfig).stdout
+            )
+        default.wait_for(lambda: default.events("cluster_read")[-1]["target"] == "1.23")

@@ -1,0 +1,108 @@
+"""Real programs, run as a user runs them."""
+
+import base64
+import http.client
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import yaml
+from yarl import URL
+
+from kube_discovery_proxy.sandbox import binaries
+from kube_discovery_proxy.upstream import tls
+from tests.support.rig import total
+from tests.support.wire import Reply
+
+ROOT = Path(__file__).parents[2]
+PROXY = Path(sys.executable).with_name("kube-discovery-proxy")
+
+
+def run(*command, code=0, env=None, **options):
+    result = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        timeout=400,
+        env=os.environ | (env or {}),
+        **options,
+    )
+    assert result.returncode == code, result.stdout + result.stderr
+    return result
+
+
+def cli(*args, **options):
+    result = run(PROXY, *args, **options)
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def cli_json(*args, **options):
+    return json.loads(cli(*args, "-o", "json", **options).stdout)
+
+
+def helm_binary():
+    return binaries.program("helm", "kubernetes-helm==4.2.0")
+
+
+def helm(config, *args, **options):
+    with tempfile.TemporaryDirectory() as cache:
+        return run(
+            helm_binary(), "--kubeconfig", config, *args, env={"KUBECACHEDIR": cache}, **options
+        )
+
+
+def chart(directory, *manifests, name="shop"):
+    (directory / "templates").mkdir(parents=True, exist_ok=True)
+    (directory / "Chart.yaml").write_text(f"{{apiVersion: v2, name: {name}, version: 1.0.0}}")
+    (directory / "templates/all.yaml").write_text("\n---\n".join(manifests))
+    return directory
+
+
+@contextmanager
+def connection(config, token=None):
+    """To the server of a kubeconfig, and the header for its token unless another is given."""
+    document = yaml.safe_load(config.read_text())
+    cluster = document["clusters"][0]["cluster"]
+    if token is None:
+        token = document["users"][0]["user"]["token"]
+    if inline := cluster.get("certificate-authority-data"):
+        authority = base64.b64decode(inline)
+    else:
+        authority = Path(cluster["certificate-authority"]).read_bytes()
+    url, trust = URL(cluster["server"]), tls.client_context(authority)
+    with closing(
+        http.client.HTTPSConnection(url.host, url.port, timeout=60, context=trust)
+    ) as link:
+        yield link, {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def call(config, method, target, headers=None, token=None):
+    with connection(config, token) as (link, authorization):
+        link.request(method, target, headers=authorization | (headers or {}))
+        response = link.getresponse()
+        return Reply(response.status, response.headers, response.read())
+
+
+def fetch(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as page:
+        return page.read().decode()
+
+
+def answers(url):
+    try:
+        return bool(fetch(url))
+    except urllib.error.HTTPError as error:
+        error.close()
+    except OSError:
+        pass
+    return False
+
+
+def metric(proxy, name, **labels):
+    return total(fetch(f"{proxy.metrics_url}/metrics"), name, **labels)

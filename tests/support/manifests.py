@@ -1,0 +1,83 @@
+"""Objects for a real apiserver."""
+
+import json
+
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+
+OLD_INGRESS = """
+apiVersion: extensions/v1beta1
+kind: Ingress
+metadata: {name: shop}
+spec: {backend: {serviceName: shop, servicePort: 80}}
+"""
+NEW_INGRESS = """
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: shop}
+spec: {defaultBackend: {service: {name: shop, port: {number: 80}}}}
+"""
+
+
+def config_map(name, value="1", **metadata):
+    metadata = {"name": name, **metadata}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"key": value}}
+
+
+def create(sandbox, path, body):
+    status, answer = sandbox.request("POST", path, body)
+    assert status == 201, answer
+    return json.loads(answer)
+
+
+def crd(group, kind, *versions, plural=""):
+    """A version is a name, or a mapping with its further fields."""
+    plural = plural or f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    entries = [
+        {"served": True, "storage": n == 0, "schema": schema}
+        | ({"name": version} if isinstance(version, str) else version)
+        for n, version in enumerate(versions)
+    ]
+    names = {"kind": kind, "plural": plural}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": entries},
+    }
+
+
+def install(sandbox, group, kind, *versions, plural=""):
+    """Create a CRD, and wait until the apiserver's own discovery lists it."""
+    spec = create(sandbox, CRDS, crd(group, kind, *versions, plural=plural))["spec"]
+    paths = [f"/apis/{group}/{version['name']}" for version in spec["versions"]]
+
+    def listed():
+        groups = sandbox.request("GET", "/apis")[1].decode()
+        return all(
+            path.removeprefix("/apis/") in groups
+            and f'"{kind}"'.encode() in sandbox.request("GET", path)[1]
+            for path in paths
+        )
+
+    sandbox.apiserver.wait_for(listed)
+
+
+def application(name, *objects):
+    """An Argo CD Application that holds these objects, each as group/version/Kind/name."""
+    keys = ("group", "version", "kind", "name")
+    resources = [
+        dict(zip(keys, text.split("/"), strict=True), namespace="default") for text in objects
+    ]
+    return {
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Application",
+        "metadata": {"name": name},
+        "spec": {"destination": {"server": "https://kubernetes.default.svc"}},
+        "status": {"resources": resources},
+    }
+
+
+def apply(sandbox, manifest, *flags, **options):
+    text = manifest if isinstance(manifest, str) else json.dumps(manifest)
+    return sandbox.kubectl("apply", "-f", "-", *flags, stdin=text, **options)

@@ -1,0 +1,97 @@
+"""A proxy in the test's own process, and clients that talk to it."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+from yarl import URL
+
+from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
+from kube_discovery_proxy.server.access import Listening
+from kube_discovery_proxy.server.proxy import running
+from kube_discovery_proxy.telemetry.metrics import PREFIX, Metrics
+from kube_discovery_proxy.upstream import kubeconfig, tls
+from tests.support import served
+from tests.support.scripted import Scripted
+from tests.support.wire import Client
+
+UPSTREAM_TOKEN = "upstream-s3cret"
+
+
+class Rig:
+    def __init__(self, directory, logged):
+        self.directory, self.logged = directory, logged
+        self.upstream = Scripted()
+        self._proxy, self._clients = AsyncExitStack(), []
+
+    async def __aenter__(self):
+        await self.upstream.start()
+        (self.directory / "ca.crt").write_bytes(self.upstream.authority.pem)
+        return self
+
+    async def __aexit__(self, *_):
+        for client in self._clients:
+            client.abort()
+        await self.stop()
+        await self.upstream.stop()
+
+    async def start(self, policy="", *, cluster=None, user=None, ready=True, **listening):
+        self.kubeconfig = self.directory / "upstream.kubeconfig"
+        cluster = {"server": self.upstream.url, "certificate-authority": "ca.crt"} | (cluster or {})
+        user = {"token": UPSTREAM_TOKEN} if user is None else user
+        self.kubeconfig.write_text(kubeconfig_text(cluster, user, "me"))
+        await self.front(self.kubeconfig, policy, ready=ready, **listening)
+
+    async def front(self, path, policy="", *, ready=True, **listening):
+        """Start the proxy before any cluster, a real one too."""
+        listening = Listening(self.directory / "state", **listening)
+        self.proxy = await self._proxy.enter_async_context(
+            running(kubeconfig.load([path]), served.policy(policy), listening, Metrics())
+        )
+        written = self.proxy.access.kubeconfig
+        user = yaml.safe_load(written.read_text())["users"][0]["user"] if written else {}
+        self.token = user.get("token")
+        self._trust = tls.client_context(self.proxy.access.serving.trust)
+        if ready:
+            await asyncio.wait_for(self.proxy.cluster.ready.wait(), 60)
+
+    async def stop(self):
+        await self._proxy.aclose()
+
+    async def connect(self, token=None):
+        url = URL(self.proxy.access.url)
+        streams = await asyncio.open_connection(url.host, url.port, ssl=self._trust)
+        self._clients.append(Client(*streams, self.token if token is None else token))
+        return self._clients[-1]
+
+    async def call(self, method, target, headers=(), body=None, token=None):
+        client = await self.connect(token)
+        try:
+            return await client.call(method, target, headers, body)
+        finally:
+            client.abort()
+
+    async def get(self, target, headers=(), token=None):
+        return await self.call("GET", target, headers, token=token)
+
+    async def probe(self, path):
+        url = URL(self.proxy.metrics_url)
+        streams = await asyncio.open_connection(url.host, url.port)
+        self._clients.append(Client(*streams, ""))
+        return await self._clients[-1].call("GET", path)
+
+    def metric(self, name, **labels):
+        return total(self.proxy.cluster.metrics.exposition().decode(), name, **labels)
+
+    def events(self, name="flagged_request"):
+        return [event for event in self.logged if event["event"] == name]
+
+
+def samples(exposition, name):
+    families = text_string_to_metric_families(exposition)
+    return [s for family in families for s in family.samples if s.name == PREFIX + name]
+
+
+def total(exposition, name, **labels):
+    return sum(s.value for s in samples(exposition, name) if labels.items() <= s.labels.items())

@@ -1,0 +1,124 @@
+"""An upstream for what a real apiserver cannot be made to do."""
+
+import asyncio
+import hashlib
+import ssl
+from contextlib import suppress
+from copy import deepcopy
+from urllib.parse import unquote
+
+import h11
+from multidict import CIMultiDict
+
+from kube_discovery_proxy.sandbox.pki import ClusterAuthority
+from kube_discovery_proxy.upstream import tls
+from tests.support import served
+from tests.support.wire import Peer, headers_of
+
+
+class Exchange(Peer):
+    """A request, whose body has not been read yet."""
+
+    def answer(self, status=200, body=b"", headers=()):
+        headers = CIMultiDict(headers)
+        if not isinstance(body, bytes):
+            body = served.encode(body)
+            headers.setdefault("Content-Type", "application/json")
+        headers["Content-Length"] = str(len(body))
+        self.write_head(f"HTTP/1.1 {status} X", headers.items())
+        if body and self.method != "HEAD":
+            self.write(body)
+
+    def start_stream(self, status=200):
+        self.write_head(f"HTTP/1.1 {status} X", [("Transfer-Encoding", "chunked")])
+
+
+class Scripted:
+    """Serves discovery of `served`, and 200 on other paths, unless `routes` has the path."""
+
+    def __init__(self):
+        self.authority = ClusterAuthority()
+        self.served = deepcopy(served.OLD)
+        self.minor = "21"
+        self.routes = {}
+        self.requests = []
+        self.connections = {}
+        self.port = 0
+
+    async def start(self, keypair=None, host="127.0.0.1"):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_keypair(context, b"".join(keypair or self.authority.issue("CN=scripted")))
+        context.load_verify_locations(cadata=self.authority.pem.decode())
+        context.verify_mode = ssl.CERT_OPTIONAL
+        self._server = await asyncio.start_server(
+            self._serve, host, self.port, ssl=context, backlog=2048
+        )
+        self.port = self._server.sockets[0].getsockname()[1]
+        self.url = f"https://127.0.0.1:{self.port}"
+
+    async def stop(self):
+        self._server.close()
+        tasks = list(self.connections)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks)
+
+    def answers(self, path, *args, **kwargs):
+        async def route(exchange):
+            await exchange.body()
+            exchange.answer(*args, **kwargs)
+
+        self.routes[path] = route
+
+    def seen(self, path):
+        return [request for request in self.requests if request.path == path]
+
+    async def _serve(self, reader, writer):
+        self.connections[asyncio.current_task()] = writer
+        try:
+            with suppress(OSError, h11.RemoteProtocolError, asyncio.CancelledError):
+                while await self._exchange(Exchange(reader, writer, h11.SERVER)):
+                    await writer.drain()
+        finally:
+            del self.connections[asyncio.current_task()]
+            writer.transport.abort()
+
+    async def _exchange(self, exchange):
+        if not isinstance(request := await exchange.event(), h11.Request):
+            return False
+        exchange.method, exchange.target = request.method.decode(), request.target.decode()
+        exchange.path = unquote(exchange.target.partition("?")[0]).rstrip("/")
+        exchange.headers = headers_of(request)
+        exchange.peer = exchange.writer.get_extra_info("peercert")
+        self.requests.append(exchange)
+        await self.routes.get(exchange.path, self.default)(exchange)
+        return not exchange.writer.is_closing()
+
+    async def default(self, exchange):
+        exchange.received = await exchange.body()
+        known, parts = self.served, exchange.path.split("/")[1:]
+        if parts in (["api"], ["apis"]) and "v=v2;" in exchange.headers.get("Accept", ""):
+            core = parts == ["api"]
+            body = served.encode(served.aggregated({g: known[g] for g in known if bool(g) != core}))
+            etag = f'"{hashlib.sha256(b"upstream" + body).hexdigest()}"'
+            if exchange.headers.get("If-None-Match") == etag:
+                return exchange.answer(304, headers={"ETag": etag})
+            return exchange.answer(200, body, {"ETag": etag, "Content-Type": served.AGGREGATED})
+        match ["apis", "", *parts[1:]] if parts[:1] == ["api"] else parts:
+            case ["version"]:
+                exchange.answer(200, {"major": "1", "minor": self.minor})
+            case ["apis"]:
+                exchange.answer(200, served.group_list(known))
+            case ["apis", ""]:
+                exchange.answer(200, {"versions": list(known[""])})
+            case ["apis", group] if group in known:
+                exchange.answer(200, served.group(known, group))
+            case ["apis", group, version] if known.get(group, {}).get(version, []) is None:
+                exchange.answer(503, b"service unavailable")
+            case ["apis", group, version] if version in known.get(group, ()):
+                exchange.answer(200, served.resource_list(known, group, version))
+            case ["apis", _] | ["apis", _, _]:
+                exchange.answer(404, b"404 page not found")
+            case _:
+                exchange.answer(200, {})
+        return None
