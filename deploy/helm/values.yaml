@@ -1,0 +1,86 @@
+# Values for the argo-cd chart of argo-helm. Helm replaces lists instead of merging them: if you
+# set any of the lists below yourself, put both sets of entries in one file.
+discoveryProxy:
+  image: kube-discovery-proxy:0.1.0
+
+controller:
+  podAnnotations:
+    # The policy file. It is part of the pod, so a change restarts the pod.
+    kube-discovery-proxy/policy: |
+      mode: preferred
+      keepInUse: true
+  env:
+    # KUBECONFIG alone does not move the cluster cache.
+    - {name: ARGOCD_FAKE_IN_CLUSTER, value: "true"}
+    - {name: KUBECONFIG, value: /var/run/kube-discovery-proxy/kubeconfig}
+    # Over HTTP/1.1 each watch holds a connection, and the controller would hang at 500.
+    - {name: ARGOCD_K8S_CLIENT_MAX_IDLE_CONNECTIONS, value: "20000"}
+  volumeMounts:
+    - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy, readOnly: true}
+  volumes:
+    # Holds the CA's key. It outlives the sidecar's container, and the controller does not mount it.
+    - {name: discovery-proxy-state, emptyDir: {}}
+    - {name: discovery-proxy-kubeconfig, emptyDir: {}}
+    - name: discovery-proxy-policy
+      downwardAPI:
+        items:
+          - path: policy.yaml
+            fieldRef:
+              fieldPath: metadata.annotations['kube-discovery-proxy/policy']
+  initContainers:
+    - name: discovery-proxy-init
+      image: "{{ .Values.discoveryProxy.image }}"
+      args:
+        - init
+        - --port=7443
+        - --state-dir=/var/lib/kube-discovery-proxy
+        - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
+      resources:
+        requests: {cpu: 100m, memory: 128Mi}
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+        readOnlyRootFilesystem: true
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      volumeMounts:
+        - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
+        - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
+  extraContainers:
+    - name: discovery-proxy
+      image: "{{ .Values.discoveryProxy.image }}"
+      args:
+        - serve
+        - --port=7443
+        - --state-dir=/var/lib/kube-discovery-proxy
+        - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
+        - --metrics-address=$(POD_IP),127.0.0.1
+        - --metrics-port=7080
+        - --shutdown-delay=10 # the kubelet signals all ordinary containers at once
+        - --config=/etc/kube-discovery-proxy/policy.yaml
+      env:
+        - name: POD_IP
+          valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
+      ports:
+        - {name: discovery-proxy, containerPort: 7080, protocol: TCP}
+      # /livez, so that an outage of the apiserver never blocks or restarts the pod.
+      startupProbe:
+        httpGet: {path: /livez, port: 7080}
+        periodSeconds: 1
+        failureThreshold: 120
+      livenessProbe:
+        httpGet: {path: /livez, port: 7080}
+        timeoutSeconds: 10
+        failureThreshold: 6
+      resources:
+        requests: {cpu: 100m, memory: 256Mi} # for 750 watches; see docs/performance.md
+      securityContext:
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+        readOnlyRootFilesystem: true
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      volumeMounts:
+        - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
+        - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
+        - {name: discovery-proxy-policy, mountPath: /etc/kube-discovery-proxy, readOnly: true}

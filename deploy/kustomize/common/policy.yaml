@@ -1,0 +1,2 @@
+mode: preferred
+keepInUse: true

@@ -1,0 +1,39 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: kube-discovery-proxy
+spec:
+  groups:
+    - name: kube-discovery-proxy
+      interval: 1m
+      rules:
+        # By the time of the last call, since increase() misses the call that starts a series.
+        - alert: KubeDiscoveryProxyRemovedApiForwarded
+          expr: |
+            time() - max by (namespace, group, version, resource, removed_release, client) (
+              max_over_time(kube_discovery_proxy_last_flagged_request_timestamp_seconds{status="removed", action="forwarded"}[1h])
+            ) < 3600
+          labels:
+            severity: warning
+          annotations:
+            summary: "{{ $labels.client }} called {{ $labels.group }}/{{ $labels.version }}/{{ $labels.resource }}, which the target release removes."
+            description: Run `kube-discovery-proxy report` for the objects and the replacement.
+
+        - alert: KubeDiscoveryProxyUpstreamErrors
+          expr: sum by (namespace, pod, cause) (rate(kube_discovery_proxy_upstream_errors_total[5m])) > 0
+          # Longer than the window, so that one restart of the apiserver does not fire it.
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "The proxy in {{ $labels.pod }} gets no usable answer from the apiserver ({{ $labels.cause }})."
+            description: The upstream_error events in its log give the cause and the remedy.
+
+        - alert: KubeDiscoveryProxyDown
+          expr: up{job=~".*kube-discovery-proxy"} == 0 or absent(up{job=~".*kube-discovery-proxy"})
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: The proxy cannot be scraped. While it is down, Argo CD syncs nothing.
+            description: Look at the discovery-proxy container of the application controller's pod.

@@ -1,0 +1,1 @@
+resources: [alerts.yaml, network-policy.yaml]

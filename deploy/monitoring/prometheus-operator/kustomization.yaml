@@ -1,0 +1,1 @@
+resources: [../common, pod-monitor.yaml]

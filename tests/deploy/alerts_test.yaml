@@ -1,0 +1,59 @@
+# For `promtool test rules`, whose clock starts at zero.
+rule_files: [rules.yaml]
+tests:
+  - name: the very first call fires, and the alert outlives the pod by an hour
+    interval: 1m
+    input_series:
+      - series: kube_discovery_proxy_last_flagged_request_timestamp_seconds{namespace="argocd", pod="c-0", status="removed", action="forwarded", group="batch", version="v1beta1", resource="cronjobs", removed_release="1.25", client="helm"}
+        values: _x10 590x5 stale
+      - series: kube_discovery_proxy_last_flagged_request_timestamp_seconds{namespace="argocd", status="removed", action="denied"}
+        values: 1x90
+      - series: kube_discovery_proxy_last_flagged_request_timestamp_seconds{namespace="argocd", status="deprecated", action="forwarded"}
+        values: 1x90
+    alert_rule_test:
+      - {eval_time: 9m, alertname: KubeDiscoveryProxyRemovedApiForwarded}
+      - eval_time: 10m
+        alertname: KubeDiscoveryProxyRemovedApiForwarded
+        exp_alerts: &removed
+          - exp_labels: {severity: warning, namespace: argocd, group: batch, version: v1beta1, resource: cronjobs, removed_release: "1.25", client: helm}
+            exp_annotations:
+              summary: helm called batch/v1beta1/cronjobs, which the target release removes.
+              description: Run `kube-discovery-proxy report` for the objects and the replacement.
+      - {eval_time: 60m, alertname: KubeDiscoveryProxyRemovedApiForwarded, exp_alerts: *removed}
+      - {eval_time: 71m, alertname: KubeDiscoveryProxyRemovedApiForwarded}
+
+  - name: lasting upstream errors fire, and one restart of the apiserver does not
+    interval: 1m
+    input_series:
+      - series: kube_discovery_proxy_upstream_errors_total{namespace="argocd", pod="c-0", cause="tls"}
+        values: 0+4x30
+      - series: kube_discovery_proxy_upstream_errors_total{namespace="argocd", pod="c-0", cause="connect"}
+        values: 0x8 200 500x20
+    alert_rule_test:
+      - {eval_time: 8m, alertname: KubeDiscoveryProxyUpstreamErrors}
+      - eval_time: 13m
+        alertname: KubeDiscoveryProxyUpstreamErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: argocd, pod: c-0, cause: tls}
+            exp_annotations:
+              summary: The proxy in c-0 gets no usable answer from the apiserver (tls).
+              description: The upstream_error events in its log give the cause and the remedy.
+
+  - name: a proxy that does not answer fires, and so does one that has vanished
+    interval: 1m
+    input_series:
+      - series: up{job="argocd/kube-discovery-proxy"}
+        values: 1x10 0x10 stale
+    alert_rule_test:
+      - {eval_time: 14m, alertname: KubeDiscoveryProxyDown}
+      - eval_time: 17m
+        alertname: KubeDiscoveryProxyDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: argocd/kube-discovery-proxy}
+            exp_annotations: &down
+              summary: The proxy cannot be scraped. While it is down, Argo CD syncs nothing.
+              description: Look at the discovery-proxy container of the application controller's pod.
+      - eval_time: 30m
+        alertname: KubeDiscoveryProxyDown
+        exp_alerts:
+          - {exp_labels: {severity: critical}, exp_annotations: *down}

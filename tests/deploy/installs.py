@@ -1,0 +1,92 @@
+"""deploy/, rendered by real kustomize and helm over stand-ins for the three upstream installs."""
+
+import os
+
+import yaml
+
+from kube_discovery_proxy.sandbox import binaries
+from tests.support.clients import ROOT, chart, helm_binary, run
+
+DEPLOY = ROOT / "deploy"
+INSTALLS = ["sidecar", "native-sidecar", "helm", "operator"]
+IMAGE = "registry.example/kube-discovery-proxy:test"
+
+# The names that the patches rely on, and the one variable that they must take over.
+CONTROLLER = """
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: argocd-application-controller}
+spec:
+  serviceName: controller
+  selector: {matchLabels: {app.kubernetes.io/name: argocd-application-controller}}
+  template:
+    metadata: {labels: {app.kubernetes.io/name: argocd-application-controller}}
+    spec:
+      serviceAccountName: their-own
+      containers:
+        - name: argocd-application-controller
+          image: argocd
+          env:
+            - name: ARGOCD_K8S_CLIENT_MAX_IDLE_CONNECTIONS
+              valueFrom: {configMapKeyRef: {name: params, key: max, optional: true}}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
+"""
+
+
+def kustomize(directory):
+    output = run(binaries.program("kustomize", "kustomize==5.8.1"), "build", directory).stdout
+    return list(yaml.safe_load_all(output))
+
+
+def render(install, directory, mode=None):
+    """The install's objects, the StatefulSet last. With `mode`, its policy is changed first."""
+    directory.mkdir(exist_ok=True)
+    if install == "operator":
+        return [_from_operator(mode)]
+    if install == "helm":
+        return [_from_chart(directory, mode)]
+    kustomization = {
+        "namespace": "argocd",
+        "resources": ["controller.yaml"],
+        "components": [os.path.relpath(DEPLOY / "kustomize" / install, directory)],
+        "images": [{"name": "kube-discovery-proxy", "newName": IMAGE}],
+    }
+    if mode:
+        policy = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"policy.yaml": f"mode: {mode}"}}
+        policy["metadata"] = {"name": "kube-discovery-proxy"}
+        kustomization["patches"] = [{"patch": yaml.safe_dump(policy)}]
+    (directory / "controller.yaml").write_text(CONTROLLER)
+    (directory / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    return sorted(kustomize(directory), key=lambda item: item["kind"] == "StatefulSet")
+
+
+def _with(settings, sidecars):
+    """Put `controller` settings into the StatefulSet, as both the chart and the operator do."""
+    workload = yaml.safe_load(CONTROLLER)
+    template = workload["spec"]["template"]
+    template["metadata"]["annotations"] = settings.get("podAnnotations", {})
+    pod = template["spec"]
+    pod["containers"][0] |= {key: settings[key] for key in ("env", "volumeMounts")}
+    pod["containers"] += settings[sidecars]
+    pod |= {key: settings[key] for key in ("initContainers", "volumes")}
+    return workload
+
+
+def _from_chart(directory, mode):
+    template = "{{ tpl (toYaml .Values.controller) . }}"
+    flags = ["--values", DEPLOY / "helm/values.yaml", f"--set=discoveryProxy.image={IMAGE}"]
+    if mode:
+        flags.append(f"--set=controller.podAnnotations.kube-discovery-proxy/policy=mode: {mode}")
+    output = run(helm_binary(), "template", chart(directory, template), *flags).stdout
+    return _with(yaml.safe_load(output), "extraContainers")
+
+
+def _from_operator(mode):
+    patch = (DEPLOY / "operator/patch.yaml").read_text()
+    patch = patch.replace("kube-discovery-proxy:0.1.0", IMAGE, 1)
+    patch = patch.replace("value: preferred", f"value: {mode or 'preferred'}")
+    return _with(yaml.safe_load(patch)["spec"]["controller"], "sidecarContainers")
