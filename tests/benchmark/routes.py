@@ -1,0 +1,108 @@
+"""The three ways to the apiserver, and a client that costs little on any of them."""
+
+import asyncio
+import re
+import secrets
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import yaml
+from yarl import URL
+
+from kube_discovery_proxy.sandbox import binaries
+from kube_discovery_proxy.sandbox.process import Process, free_port
+from kube_discovery_proxy.sandbox.proxy import ProxyProcess
+from kube_discovery_proxy.upstream import tls
+from tests.support.clients import answers
+
+MIB = 1 << 20
+
+
+@dataclass
+class Route:
+    url: str
+    token: str = ""
+    trust: object = None
+    process: Process | None = None
+
+    async def connect(self):
+        url = URL(self.url)
+        streams = await asyncio.open_connection(url.host, url.port, ssl=self.trust, limit=MIB)
+        return Connection(*streams, self.token)
+
+    def cpu(self):
+        """Seconds on a CPU, of all threads, to the nanosecond."""
+        threads = Path(f"/proc/{self.process.popen.pid}/task").glob("*/schedstat")
+        return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
+
+    def rss(self):
+        return psutil.Process(self.process.popen.pid).memory_info().rss
+
+
+def peak_rss(pid):
+    """Zero once the process has ended."""
+    match = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(match[1]) << 10 if match else 0
+
+
+class Connection:
+    def __init__(self, reader, writer, token):
+        self.reader, self.writer = reader, writer
+        self._headers = {"Host": "127.0.0.1", "User-Agent": "benchmark"}
+        # Or kubectl proxy would ask for gzip, and be charged for inflating it.
+        self._headers["Accept-Encoding"] = "identity"
+        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
+
+    async def open(self, target, headers=None, expect=200):
+        fields = "".join(f"{n}: {v}\r\n" for n, v in (self._headers | (headers or {})).items())
+        self.writer.write(f"GET {target} HTTP/1.1\r\n{fields}\r\n".encode())
+        head = await self.reader.readuntil(b"\r\n\r\n")
+        assert int(head[9:12]) == expect, head
+        return head
+
+    async def chunk(self):
+        size = int(await self.reader.readline(), 16)
+        return (await self.reader.readexactly(size + 2))[:-2]
+
+    async def get(self, target, headers=None, expect=200, bytes_per_second=None):
+        """The size of the body."""
+        head = await self.open(target, headers, expect)
+        if length := re.search(rb"(?i)content-length: (\d+)", head):
+            return len(await self.reader.readexactly(int(length[1])))
+        size = 0
+        while piece := await self.chunk():
+            size += len(piece)
+            if bytes_per_second and size // MIB != (size - len(piece)) // MIB:
+                await asyncio.sleep(MIB / bytes_per_second)
+        return size
+
+    def close(self):
+        self.writer.transport.abort()
+
+
+def direct(cluster):
+    return Route(cluster.url, cluster.tokens["direct"], tls.client_context(cluster.authority.pem))
+
+
+@contextmanager
+def kubectl(cluster):
+    port = free_port()
+    command = [binaries.kubernetes("kubectl", cluster.release), "proxy", f"--port={port}"]
+    command.append(f"--kubeconfig={cluster.kubeconfig('direct')}")
+    with Process(command, cluster.directory / "kubectl.log") as process:
+        process.wait_for(lambda: answers(f"http://127.0.0.1:{port}/version"))
+        yield Route(f"http://127.0.0.1:{port}", process=process)
+
+
+@contextmanager
+def proxy(cluster, *flags, env=None):
+    """From the cluster's kubeconfig, or with `env`, as in a pod."""
+    directory = cluster.directory / secrets.token_hex(4)
+    upstream = [] if env else [f"--kubeconfig={cluster.kubeconfig('proxied')}"]
+    with ProxyProcess(directory, *upstream, *flags, env=env) as process:
+        process.wait_for(lambda: answers(f"{process.metrics_url}/readyz"))
+        user = yaml.safe_load(process.kubeconfig.read_text())["users"][0]["user"]
+        trust = tls.client_context((directory / "state/ca.crt").read_bytes())
+        yield Route(process.url, user.get("token", ""), trust, process)

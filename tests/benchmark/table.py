@@ -1,0 +1,23 @@
+"""The rows of the table in docs/performance.md."""
+
+HEAD = "| Measure | kubectl proxy | This proxy | Target | Met |\n|---|---|---|---|---|"
+
+
+def _figure(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def beside(measure, theirs, ours, times):
+    """Ours may be at most `times` theirs."""
+    cells = _figure(theirs), f"{_figure(ours)} ({ours / theirs:.2f}x)", f"{times}x"
+    _row(measure, *cells, ours <= theirs * times)
+
+
+def limited(measure, theirs, ours, limit=None):
+    cells = "" if theirs is None else _figure(theirs), _figure(ours)
+    _row(measure, *cells, *(("", None) if limit is None else (_figure(limit), ours <= limit)))
+
+
+def _row(measure, theirs, ours, target, met):
+    verdict = {True: "yes", False: "**no**", None: ""}[met]
+    print(f"| {measure} | {theirs} | {ours} | {target} | {verdict} |", flush=True)
