@@ -87,7 +87,7 @@ policy = _together(
 )
 listening = _together(
     option("--address", metavar="HOST", default="127.0.0.1", help="Where clients connect."),
-    option("--port", type=_PORT, default=7443, help="The TLS port. 0 picks a free one."),
+    option("--port", type=_PORT, metavar="PORT", default=7443, help="For TLS. 0 picks a free one."),
     option(
         "--auth",
         type=choice(*Auth),
@@ -110,7 +110,7 @@ monitoring = _together(
         default="127.0.0.1",
         help="Where metrics, probes and the report are served.",
     ),
-    option("--metrics-port", type=_PORT, default=7080, help="Their plain HTTP port."),
+    option("--metrics-port", type=_PORT, metavar="PORT", default=7080, help="For plain HTTP."),
 )
 fail_on = option(
     "--fail-on",

@@ -6,6 +6,9 @@ from kube_discovery_proxy.commands.screen import MAX_LISTED, Screen, count, some
 from kube_discovery_proxy.core.api import api_version
 from kube_discovery_proxy.core.plan import Plan, Sweep, Use
 
+# A cluster with hundreds of CRDs would push what the user must do off the screen.
+MAX_CHANGES = 30
+
 
 def show(plan: Plan) -> None:
     screen = Screen()
@@ -70,9 +73,11 @@ def _changes(screen: Screen, plan: Plan) -> None:
         version = api_version(change.group, change.version)
         kinds[version, change.verdict, change.reason].append(change.kind or change.resource)
     screen.heading("What changes in discovery")
-    for (version, verdict, reason), names in kinds.items():
+    for (version, verdict, reason), names in list(kinds.items())[:MAX_CHANGES]:
         screen.line(f"{version}: {verdict}, {reason}")
         screen.line("all of it" if names == ["*"] else some(sorted(names)), style="dim", indent=6)
+    if len(kinds) > MAX_CHANGES:
+        screen.line(f"And {len(kinds) - MAX_CHANGES} more; -o json lists all.")
     risks = [
         f"{api_version(c.group, c.version)} {c.kind}: {c.warning}"
         for c in plan.changes

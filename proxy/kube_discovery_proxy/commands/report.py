@@ -16,7 +16,7 @@ TIMEOUT_SECONDS = 10
 
 
 @click.command()
-@options.option("--url", default="http://127.0.0.1:7080", help="The proxy's metrics port.")
+@options.option("--url", metavar="URL", default="http://127.0.0.1:7080", help="The metrics port.")
 @options.output()
 @options.fail_on
 def report(**flags: Any) -> int:

@@ -1,10 +1,11 @@
 """A report for people: what to fix first, and the verdict last."""
 
+from collections import defaultdict
 from datetime import datetime
 
 from kube_discovery_proxy.commands.screen import MAX_LISTED, Screen, count, some
 from kube_discovery_proxy.core.flags import Status
-from kube_discovery_proxy.core.report import ApiRow, Report
+from kube_discovery_proxy.core.report import ApiRow, CallerRow, Report
 
 
 def show(report: Report, *, stderr: bool) -> None:
@@ -41,11 +42,13 @@ def _api(screen: Screen, row: ApiRow) -> None:
     screen.line(f"{what}. {row.forwarded} forwarded, {row.denied} denied.")
     screen.line(f"First seen {_time(row.first_seen)}, last {_time(row.last_seen)}.")
 
-    listed = row.callers[:MAX_LISTED]
-    screen.table(
-        ("client", "user", "verb", "forwarded", "denied"),
-        [(c.user_agent.partition(" ")[0], c.user, c.verb, c.forwarded, c.denied) for c in listed],
-    )
+    # No table: a controller's user agent and service account alone fill 80 columns.
+    listed, verbs = row.callers[:MAX_LISTED], defaultdict(list)
+    for caller in listed:
+        verbs[caller.user_agent.partition(" ")[0], caller.user].append(_calls(caller))
+    for (client, user), calls in verbs.items():
+        screen.line(f"- {client or 'A client with no name'}{f' as {user}' if user else ''}")
+        screen.line(", ".join(calls), indent=6)
     if others := row.forwarded + row.denied - sum(c.forwarded + c.denied for c in listed):
         screen.line(f"And {count(others, 'request')} by other callers.")
     if row.objects:
@@ -57,6 +60,11 @@ def _api(screen: Screen, row: ApiRow) -> None:
         screen.line(f"Objects: {some(names)}{more}")
     if row.sweeps:
         screen.line(f"Lists and watches that name no object, as a sweep makes: {row.sweeps}")
+
+
+def _calls(caller: CallerRow) -> str:
+    denied = f" ({caller.denied} denied)" if caller.denied else ""
+    return f"{caller.forwarded + caller.denied} {caller.verb}{denied}"
 
 
 def _unnamed(namespace: str) -> str:
