@@ -7,7 +7,7 @@ import sys
 from kube_discovery_proxy.upstream import loop
 from tests.benchmark import discovery, memory, relay, table
 
-PARTS = [relay.small_requests, relay.large_list, relay.watches]
+PARTS = [relay.small_requests, relay.large_list, relay.watches, relay.churn]
 PARTS += [discovery.many_crds, discovery.hanging_version]
 PARTS += [memory.idle, memory.flood, memory.applications]
 

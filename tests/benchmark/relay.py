@@ -104,6 +104,18 @@ async def watches():
             table.limited(f"{number:,} watches: p50 of a GET meanwhile, ms", *answer)
 
 
+async def churn():
+    """Argo CD ends each of its watches after ten minutes, and opens it again."""
+    with Sandbox(RELEASE, audit=False) as cluster, routes.proxy(cluster) as ours:
+        listed, levels = _fill(cluster, "listed", 1), []
+        create(cluster, CONFIG_MAPS.format("default"), config_map("small"))
+        for _ in range(12):
+            await _hold(cluster, ours, listed, 500)
+            levels.append(routes.peak_rss(ours.process.popen.pid) / MIB)
+    what = "500 watches, reopened 11 times: peak RSS, MiB (target: as after one, +25%)"
+    table.limited(what, None, levels[-1], levels[1] * 1.25)
+
+
 async def _hold(cluster, way, listed, number):
     watched = CONFIG_MAPS.format("default")
     version = create(cluster, watched, config_map(name := f"w{time.time_ns()}"))["metadata"]

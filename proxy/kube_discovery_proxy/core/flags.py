@@ -36,6 +36,8 @@ class Flag:
 
 def flag(judge: Judge, api: Api, warned: Lifecycle | None = None, kind: str = "") -> Flag | None:
     """Flag an API with the first status that fits. `warned` is what the server said of it."""
+    if not warned and judge.is_current(api):  # as for nearly every request
+        return None
     # The table comes first: it knows of dates that moved after the server was built.
     row = lifecycle.TABLE.get(api) or warned or Lifecycle()
     kind = kind or judge.kind(api) or row.kind

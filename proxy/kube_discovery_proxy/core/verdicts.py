@@ -48,6 +48,7 @@ class Judge:
     # (group, version) -> an application that needs it. None until applications have been read.
     in_use: Mapping[tuple[str, str], str] | None = None
     _groups: dict[str, dict[str, VersionVerdict]] = field(default_factory=dict, init=False)
+    _current: set[Api] = field(default_factory=set, init=False)
 
     @property
     def mode(self) -> Mode:
@@ -87,6 +88,15 @@ class Judge:
     def is_removed(self, api: Api, kind: str) -> bool:
         row = lifecycle.TABLE.get(api)
         return bool((row and reached(row.removed_in, self.horizon)) or self.removal(api, kind))
+
+    def is_current(self, api: Api) -> bool:
+        """Whether it is served and shown, and neither the table nor `removals` knows of it."""
+        if api not in self._current and api not in lifecycle.TABLE:
+            version = self.group(api.group).get(api.version)
+            verdict = version.resources.get(api.resource) if version else None
+            if verdict and not verdict.hidden and not self.removal(api, self.kind(api)):
+                self._current.add(api)
+        return api in self._current
 
     def is_twin(self, api: Api) -> bool:
         """Whether this is an old name for objects whose new name is served and shown."""

@@ -121,7 +121,8 @@ class _Connection(web.RequestHandler):
                 self._refuse(StatusError(431, _TOO_LARGE))
                 return
             self._head_bytes += len(data)
-            if self._deadline is None and not self._answering:
+            # Most heads come whole, and need no clock.
+            if not (data.endswith(b"\r\n\r\n") or self._deadline or self._answering):
                 self._deadline = asyncio.get_running_loop().call_later(HEAD_SECONDS, self._late)
         super().data_received(data)
 

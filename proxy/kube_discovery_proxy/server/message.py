@@ -40,7 +40,7 @@ def target_of(request: web.BaseRequest) -> str:
 
 
 def request_headers(request: web.BaseRequest) -> Headers:
-    dropped = _NOT_FORWARDED | _connection_options(request.headers)
+    dropped = _with_options(_NOT_FORWARDED, request.headers)
     # aiohttp's client keeps repeats of a header only if they are spelled alike.
     spellings: dict[str, str] = {}
     headers = Headers()
@@ -55,7 +55,7 @@ def request_headers(request: web.BaseRequest) -> Headers:
 
 def response_headers(upstream: MultiMapping[str]) -> Headers:
     headers = Headers(upstream)
-    for name in _HOP_BY_HOP | _connection_options(upstream):
+    for name in _with_options(_HOP_BY_HOP, upstream):
         headers.popall(name, None)
     return headers
 
@@ -63,6 +63,10 @@ def response_headers(upstream: MultiMapping[str]) -> Headers:
 def is_upgrade(request: web.BaseRequest) -> bool:
     headers = request.headers
     return "Upgrade" in headers and "upgrade" in _connection_options(headers)
+
+
+def _with_options(names: frozenset[str], headers: MultiMapping[str]) -> frozenset[str]:
+    return names | _connection_options(headers) if "Connection" in headers else names
 
 
 def _connection_options(headers: MultiMapping[str]) -> set[str]:

@@ -5,16 +5,22 @@ import logging
 import os
 import queue
 import select
+import sys
 import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import structlog
-from structlog.typing import EventDict, FilteringBoundLogger
-
 from kube_discovery_proxy.core.text import printable
+
+# structlog imports rich if it can: 3 MiB in every sidecar, for tracebacks that are never printed.
+_rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+import structlog  # noqa: E402
+from structlog.typing import EventDict, FilteringBoundLogger  # noqa: E402
+
+if _rich is None:
+    del sys.modules["rich"]
 
 # A few MiB, and minutes of a busy controller's flagged requests.
 MAX_QUEUED_LINES = 4096

@@ -3,6 +3,7 @@
 import platform
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -48,14 +49,16 @@ class Metrics:
             "When a flagged API was last forwarded or denied, as Unix time.",
             *(*_API_LABELS, "removed_release", "client"),
         )
-        self._requests = self._counter("requests_total", "Requests answered.", "verb", "code")
-        self._latency = Histogram(
+        requests = self._counter("requests_total", "Requests answered.", "verb", "code")
+        latency = Histogram(
             f"{PREFIX}request_duration_seconds",
             "Time to the end of the response, without watches, logs and tunnels.",
             ["verb"],
             buckets=_BUCKETS,
             registry=self._registry,
         )
+        # Every request pays for these, and `labels` checks and locks each time.
+        self._requests, self._latency = cache(requests.labels), cache(latency.labels)
         self.open_watches = self._gauge("open_watches", "Watches being relayed.")
         self.open_tunnels = self._gauge("open_tunnels", "Upgraded connections being relayed.")
         self.hidden_resources = self._gauge(
@@ -78,10 +81,10 @@ class Metrics:
             self.discovery_cache.labels(result)
 
     def answered(self, info: RequestInfo, code: int) -> None:
-        self._requests.labels(_verb(info), code).inc()
+        self._requests(_verb(info), code).inc()
 
     def finished(self, info: RequestInfo, seconds: float) -> None:
-        self._latency.labels(_verb(info)).observe(seconds)
+        self._latency(_verb(info)).observe(seconds)
 
     def flagged(self, api: Api, info: RequestInfo, flag: Flag, user_agent: str) -> None:
         product = _PRODUCT.match(user_agent)
