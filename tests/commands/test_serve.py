@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -111,4 +112,33 @@ async def test_it_keeps_serving_through_the_shutdown_delay_until_a_second_signal
             proxy.process.send_signal(signal.SIGINT)
             assert proxy.process.wait(60) == 130
 
+    await asyncio.to_thread(scenario)
+
+
+def python_with(statement):
+    """A prefix that runs the program in a Python that this statement has changed."""
+    script = f"import runpy, sys; {statement}; runpy.run_path(sys.argv.pop(1), None, '__main__')"
+    return sys.executable, "-c", script
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        pytest.param("import tempfile; tempfile.tempdir = '/nonexistent'", id="read-only root"),
+        pytest.param("import _ssl; vars(_ssl).pop('__file__', 0)", id="OpenSSL linked in"),
+        pytest.param("import os; vars(os).pop('memfd_create', 0)", id="no memfd"),
+    ],
+)
+async def test_it_relays_in_any_python_and_with_no_temporary_folder(rig, statement):
+    content = os.urandom(32 << 20)  # enough that reading from upstream has to pause
+
+    async def listing(exchange):
+        exchange.answer(200, content)
+
+    def scenario():
+        with serving(rig, "--log-level=warning", prefix=python_with(statement)) as proxy:
+            assert clients.call(proxy.config, "GET", "/api/v1/pods").body == content
+            assert stopped(proxy) == ""
+
+    rig.upstream.routes["/api/v1/pods"] = listing
     await asyncio.to_thread(scenario)

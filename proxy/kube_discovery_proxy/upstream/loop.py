@@ -2,8 +2,11 @@
 
 import asyncio
 import resource
+import ssl
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from importlib import import_module
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import aiofastnet
@@ -35,8 +38,28 @@ class Loop(uvloop.Loop):
     start_tls = _sized(aiofastnet.start_tls, always_tls=True)
 
 
-def new_loop() -> Loop:
-    loop = Loop()
+def _skip_peercert() -> None:
+    """Keep aiofastnet from writing the server's certificate to a temporary file.
+
+    It does so after each handshake, to fill in `peercert`, and hangs where it cannot: on a
+    read-only root or a full disk. OpenSSL has verified the certificate by then, and nothing reads
+    `peercert`.
+    """
+    engine = vars(import_module("aiofastnet.ssl_engine_direct"))
+    no_file = nullcontext(SimpleNamespace(name="", write=len))
+    no_decoding = SimpleNamespace(_test_decode_cert=lambda path: {})
+    engine["tempfile"] = SimpleNamespace(NamedTemporaryFile=lambda **_: no_file)
+    engine["ssl"] = SimpleNamespace(**vars(ssl) | {"_ssl": no_decoding})
+
+
+def new_loop() -> uvloop.Loop:
+    if aiofastnet.OPENSSL_DYN_LIBS:
+        _skip_peercert()
+        loop: uvloop.Loop = Loop()
+    else:
+        # OpenSSL is linked into this Python, as in uv's. aiofastnet would take another engine,
+        # which raises whenever reading resumes. uvloop's own TLS only costs more memory.
+        loop = uvloop.Loop()
     loop.set_exception_handler(_report)
     return loop
 

@@ -3,7 +3,6 @@
 import os
 import re
 import ssl
-import sys
 import tempfile
 import time
 
@@ -79,10 +78,10 @@ def certificates_in(pem: bytes) -> bytes:
 
 
 def load_keypair(context: ssl.SSLContext, pem: bytes) -> None:
-    """`ssl` loads keys only from files. On Linux this one never touches a disk."""
+    """`ssl` loads keys only from files. Where Python has memfd, this one is on no disk."""
     with (
         os.fdopen(os.memfd_create("keypair"), "wb")
-        if sys.platform == "linux"
+        if hasattr(os, "memfd_create")
         else tempfile.NamedTemporaryFile() as file
     ):
         file.write(pem)
