@@ -126,7 +126,6 @@ def python_with(statement):
     [
         pytest.param("import tempfile; tempfile.tempdir = '/nonexistent'", id="read-only root"),
         pytest.param("import _ssl; vars(_ssl).pop('__file__', 0)", id="OpenSSL linked in"),
-        pytest.param("import os; vars(os).pop('memfd_create', 0)", id="no memfd"),
     ],
 )
 async def test_it_relays_in_any_python_and_with_no_temporary_folder(rig, statement):

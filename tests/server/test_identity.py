@@ -33,7 +33,7 @@ async def test_passthrough_lends_no_credential(rig, token):
     certificate, key = (base64.b64encode(p).decode() for p in rig.upstream.authority.issue("CN=a"))
     user = {"token": "t", "client-certificate-data": certificate, "client-key-data": key, "as": "x"}
     await rig.start(user=user, auth=Auth.PASSTHROUGH)
-    assert rig.upstream.requests[0].peer  # the proxy's own reads
+    assert rig.upstream.requests[0].peer == "CN=a"  # the proxy's own reads
     caller = {"User-Agent": "caller"}
     for path in ("/apis", "/apis/extensions/v1beta1", INGRESSES):
         await rig.get(path, caller, token=token)

@@ -8,6 +8,7 @@ from copy import deepcopy
 from urllib.parse import unquote
 
 import h11
+from cryptography import x509
 from multidict import CIMultiDict
 
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
@@ -89,7 +90,8 @@ class Scripted:
         exchange.method, exchange.target = request.method.decode(), request.target.decode()
         exchange.path = unquote(exchange.target.partition("?")[0]).rstrip("/")
         exchange.headers = headers_of(request)
-        exchange.peer = exchange.writer.get_extra_info("peercert")
+        der = exchange.writer.get_extra_info("ssl_object").getpeercert(True)
+        exchange.peer = der and x509.load_der_x509_certificate(der).subject.rfc4514_string()
         self.requests.append(exchange)
         await self.routes.get(exchange.path, self.default)(exchange)
         return not exchange.writer.is_closing()

@@ -87,7 +87,7 @@ async def test_an_expired_certificate_is_replaced(rig, plugin):
     issue("second")
     await asyncio.sleep(1.1)
     await rig.get(PODS)
-    assert rig.upstream.seen(PODS)[0].peer["subject"] == ((("commonName", "second"),),)
+    assert rig.upstream.seen(PODS)[0].peer == "CN=second"
 
 
 @pytest.mark.parametrize(

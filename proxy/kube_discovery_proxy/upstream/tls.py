@@ -3,8 +3,9 @@
 import os
 import re
 import ssl
-import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from cachetools import LRUCache
 
@@ -78,16 +79,22 @@ def certificates_in(pem: bytes) -> bytes:
 
 
 def load_keypair(context: ssl.SSLContext, pem: bytes) -> None:
-    """`ssl` loads keys only from files. Where Python has memfd, this one is on no disk."""
-    with (
-        os.fdopen(os.memfd_create("keypair"), "wb")
-        if hasattr(os, "memfd_create")
-        else tempfile.NamedTemporaryFile() as file
-    ):
-        file.write(pem)
-        file.flush()
-        path = file.name if isinstance(file.name, str) else f"/proc/self/fd/{file.name}"
-        context.load_cert_chain(path, password="")  # with no password it would prompt for one
+    """`ssl` loads keys only by path. Through pipes, this one never touches a disk."""
+    with _piped(pem) as certificate, _piped(pem) as key:
+        try:
+            context.load_cert_chain(certificate, key, password="")  # or it would prompt for one
+        except OSError as error:  # a bad key can show as ESPIPE, from OpenSSL's try at a seek
+            raise ssl.SSLError(str(error)) from None
+
+
+@contextmanager
+def _piped(content: bytes) -> Iterator[str]:
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)  # a pipe holds 64 KiB; more is cut, and so refused
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb", buffering=0) as pipe:
+            pipe.write(content)
+        yield f"/dev/fd/{reading}"
 
 
 def _present(context: ssl.SSLContext, certificate: bytes) -> None:
