@@ -47,10 +47,12 @@ async def small_requests():
                     table.beside(f"p50 added to {p50[0]:.0f} µs direct, µs", *added, 2)
 
 
-async def _rounds(ways, width, requests=1600):
+async def _rounds(ways, width):
+    """Short turns, so that a machine whose speed drifts treats all ways alike."""
+    rounds, requests = (100, 200) if width == 1 else (15, 1600)
     cpu, p50 = defaultdict(list), defaultdict(list)
     pools = [[await way.connect() for _ in range(width)] for way in ways]
-    for _ in range(1 + ROUNDS):
+    for _ in range(1 + rounds):
         for way, pool in zip(ways, pools, strict=True):
             before = way.process and way.cpu()
             runs = await asyncio.gather(*(latencies(c, SMALL, requests // width) for c in pool))

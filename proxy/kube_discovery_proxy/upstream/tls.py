@@ -6,8 +6,7 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from cachetools import LRUCache
+from functools import lru_cache
 
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.upstream.endpoint import REREAD_SECONDS, Endpoint, read
@@ -22,22 +21,22 @@ class Contexts:
         self._endpoint = endpoint
         self._authority: bytes | None = None
         self._reread_at = 0.0
-        self._contexts: LRUCache[bytes, ssl.SSLContext] = LRUCache(2)
+        self._context = lru_cache(2)(self._create)
 
     def get(self, certificate: bytes) -> ssl.SSLContext:
         if time.monotonic() >= self._reread_at:
             self._reread()
-        context = self._contexts.get(certificate)
-        if context is None:
-            context = client_context(self._authority, insecure=self._endpoint.insecure)
-            if certificate:
-                _present(context, certificate)
-            self._contexts[certificate] = context
-        return context
+        return self._context(certificate)
 
     def doubt(self) -> None:
         """The server was not trusted, perhaps because the authority has just been rotated."""
         self._reread_at = 0.0
+
+    def _create(self, certificate: bytes) -> ssl.SSLContext:
+        context = client_context(self._authority, insecure=self._endpoint.insecure)
+        if certificate:
+            _present(context, certificate)
+        return context
 
     def _reread(self) -> None:
         if self._endpoint.authority is not None:
@@ -46,7 +45,7 @@ class Contexts:
                 if authority != self._authority:
                     client_context(authority)
                     self._authority = authority
-                    self._contexts.clear()
+                    self._context.cache_clear()
             except UpstreamError:
                 # A file caught half-written leaves the last good one in use.
                 if self._authority is None:
