@@ -41,13 +41,9 @@ class Rig:
         cluster = {"server": self.upstream.url, "certificate-authority": "ca.crt"} | (cluster or {})
         user = {"token": UPSTREAM_TOKEN} if user is None else user
         self.kubeconfig.write_text(kubeconfig_text(cluster, user, "me"))
-        await self.front(self.kubeconfig, policy, ready=ready, **listening)
-
-    async def front(self, path, policy="", *, ready=True, **listening):
-        """Start the proxy before any cluster, a real one too."""
         listening = Listening(self.directory / "state", **listening)
         self.proxy = await self._proxy.enter_async_context(
-            running(kubeconfig.load([path]), served.policy(policy), listening, Metrics())
+            running(kubeconfig.load([self.kubeconfig]), served.policy(policy), listening, Metrics())
         )
         written = self.proxy.access.kubeconfig
         user = yaml.safe_load(written.read_text())["users"][0]["user"] if written else {}

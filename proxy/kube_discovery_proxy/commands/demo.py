@@ -67,8 +67,9 @@ def _sweep(screen: "Screen", sandbox: Sandbox, user: str, kubeconfig: Path) -> N
     with sandbox.garbage_collector(kubeconfig):
         time.sleep(SETTLE_SECONDS)
     time.sleep(SETTLE_SECONDS)  # 1.21 writes a watch to the audit log only when it ends
-    watched = {api_of(event) for event in sandbox.audit(user) if event["verb"] == "watch"}
-    removed = [event for event in sandbox.audit(user) if removed_release(event) == TARGET]
+    events = sandbox.audit(user)
+    watched = {api_of(event) for event in events if event["verb"] == "watch"}
+    removed = [event for event in events if removed_release(event) == TARGET]
     screen.line(f"The apiserver's audit log shows {len(watched)} resources watched.")
     screen.line(
         f"Calls to APIs that {TARGET} removes: {len(removed)}", style="red" if removed else "green"

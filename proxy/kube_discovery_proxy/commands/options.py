@@ -154,8 +154,12 @@ def read_policy(flags: Flags) -> Policy:
         raise UserError(
             f"cannot read the policy {path}: {error.strerror}; check --config"
         ) from None
-    single = {"mode": "mode", "deny": "deny", "targetVersion": "target_version"}
-    single["keepInUse"] = "keep_in_use"
+    single = {
+        "mode": "mode",
+        "deny": "deny",
+        "targetVersion": "target_version",
+        "keepInUse": "keep_in_use",
+    }
     given = {key: [str(flags[name])] for key, name in single.items() if flags[name] is not None}
     return policyfile.read(
         data, str(path), given | {key: flags[key] for key in ("exclude", "keep")}
@@ -176,7 +180,7 @@ def read_endpoint(flags: Flags) -> Endpoint:
 
 
 def read_listening(flags: Flags, endpoint: Endpoint) -> Listening:
-    auth = Auth(flags["auth"] or (Auth.PASSTHROUGH if endpoint.in_pod else Auth.KUBECONFIG))
+    auth = Auth(flags["auth"] or Auth.default_for(endpoint))
     if auth is Auth.KUBECONFIG and endpoint.in_pod:
         raise UserError("--auth kubeconfig needs a kubeconfig; pass --kubeconfig, or drop --auth")
     keypair = flags["tls_cert_file"], flags["tls_private_key_file"]

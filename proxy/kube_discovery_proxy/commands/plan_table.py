@@ -39,7 +39,7 @@ def show(plan: Plan) -> None:
 
 
 def _sweep(screen: Screen, sweep: Sweep) -> None:
-    screen.heading(f"Stop the sweep of {sweep.api}", "red")
+    screen.action(f"Stop the sweep of {sweep.api}", blocks=True)
     when = f"{sweep.removed_in} removes it" if sweep.removed_in else "It is listed under removals"
     screen.line(f"{when}, and controllers would still list and watch it. Add:")
     screen.line(f"exclude: [{', '.join(sweep.exclude)}]", indent=4)
@@ -51,10 +51,7 @@ def _use(screen: Screen, use: Use) -> None:
     action = f"Rewrite {use.api} as {use.replacement}" if use.replacement else f"Drop {use.api}"
     if use.problem == "hidden" and not use.replacement:
         action = f"Keep or drop {use.api}"
-    if use.blocks:
-        screen.heading(action, "red")
-    else:
-        screen.heading(f"Later: {action[0].lower()}{action[1:]}", "yellow")
+    screen.action(action, blocks=use.blocks)
     screen.line(f"{use.message}.")
     if use.breaks:
         screen.line("Under this policy these stop syncing; `-o config` prints one that keeps them.")

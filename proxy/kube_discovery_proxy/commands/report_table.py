@@ -32,11 +32,11 @@ def show(report: Report, *, stderr: bool) -> None:
 def _api(screen: Screen, row: ApiRow) -> None:
     action = f"Replace {row.api} with {row.replacement}"
     action = action if row.replacement else f"Stop using {row.api}"
-    if row.status is Status.REMOVED:
-        screen.heading(action, "red")
+    removed = row.status is Status.REMOVED
+    screen.action(action, blocks=removed)
+    if removed:
         what = f"Removed in {row.removed_in}" if row.removed_in else "Listed under removals"
     else:
-        screen.heading(f"Later: {action[0].lower()}{action[1:]}", "yellow")
         what = row.status.value.capitalize()
         what += f", removed in {row.removed_in}" if row.removed_in else ""
     screen.line(f"{what}. {row.forwarded} forwarded, {row.denied} denied.")

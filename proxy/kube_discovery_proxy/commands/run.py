@@ -48,7 +48,7 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
     with tempfile.TemporaryDirectory(prefix=f"{NAME}-") as folder:
         listening = Listening(
             state_dir=Path(folder),
-            auth=Auth.PASSTHROUGH if endpoint.in_pod else Auth.KUBECONFIG,
+            auth=Auth.default_for(endpoint),
             kubeconfig=Path(folder, "kubeconfig"),
             # So that the command's own --context still works, and no other does.
             context=endpoint.context or NAME,

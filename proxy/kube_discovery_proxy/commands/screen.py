@@ -28,6 +28,13 @@ class Screen:
             self._console.print()
         self.line(text, style=f"bold {style}", indent=0)
 
+    def action(self, text: str, *, blocks: bool) -> None:
+        """The heading for something to do: before the upgrade, or at leisure."""
+        if blocks:
+            self.heading(text, "red")
+        else:
+            self.heading(f"Later: {text[0].lower()}{text[1:]}", "yellow")
+
     def line(self, text: str, *, style: str = "", indent: int = 2) -> None:
         self._started = True
         margin = " " * indent

@@ -3,7 +3,6 @@
 import http.client
 import json
 import secrets
-import ssl
 import subprocess
 import tempfile
 from contextlib import ExitStack, closing
@@ -91,12 +90,11 @@ class Sandbox:
     def kubeconfig(self, user: str = "admin") -> Path:
         return self.directory / f"{user}.kubeconfig"
 
-    def request(
-        self, method: str, path: str, body: object = None, content_type: str = "application/json"
-    ) -> tuple[int, bytes]:
+    def request(self, method: str, path: str, body: object = None) -> tuple[int, bytes]:
         """A call by `admin`."""
-        headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": content_type}
-        trust: ssl.SSLContext = tls.client_context(self.authority.pem)
+        token = self.tokens["admin"]
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        trust = tls.client_context(self.authority.pem)
         connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=90, context=trust)
         with closing(connection):
             connection.request(method, path, None if body is None else json.dumps(body), headers)

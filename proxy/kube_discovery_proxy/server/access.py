@@ -29,6 +29,10 @@ class Auth(StrEnum):
     KUBECONFIG = "kubeconfig"
     PASSTHROUGH = "passthrough"
 
+    @classmethod
+    def default_for(cls, endpoint: Endpoint) -> "Auth":
+        return cls.PASSTHROUGH if endpoint.in_pod else cls.KUBECONFIG
+
 
 @dataclass(frozen=True)
 class Listening:

@@ -8,6 +8,7 @@ import gzip
 import hashlib
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 from aiohttp import web
@@ -45,8 +46,13 @@ class _Filtered:
     upstream: Answer
     judge: Judge
     body: bytes
-    # (YAML, gzip) -> the ETag and the bytes to send
-    encoded: dict[tuple[bool, bool], tuple[str, bytes]] = field(default_factory=dict)
+    # (YAML, gzip) -> the bytes to send
+    encoded: dict[tuple[bool, bool], bytes] = field(default_factory=dict)
+
+    @cached_property
+    def etag(self) -> str:
+        """Like the apiserver's, it hashes the content and is the same for every encoding."""
+        return f'"{hashlib.sha256(self.body).hexdigest().upper()}"'
 
 
 class Discovery:
@@ -135,18 +141,15 @@ class Discovery:
 
 
 def _aggregated_response(filtered: _Filtered, answer: Answer, outbound: Outbound) -> web.Response:
-    encoding = yaml, zipped = _encoding(outbound, len(filtered.body))
-    if encoding not in filtered.encoded:
-        # Like the apiserver's, it hashes the content and is the same for every encoding.
-        etag = f'"{hashlib.sha256(filtered.body).hexdigest().upper()}"'
-        filtered.encoded[encoding] = etag, _encode(filtered.body, yaml, zipped)
-    etag, body = filtered.encoded[encoding]
     headers = _headers(answer)
-    headers["ETag"] = etag
-    if outbound.headers.get("If-None-Match") == etag:
+    headers["ETag"] = filtered.etag
+    if outbound.headers.get("If-None-Match") == filtered.etag:
         del headers["Content-Type"]
         return web.Response(status=304, headers=headers)
-    return web.Response(headers=_describe(headers, yaml, zipped), body=body)
+    encoding = yaml, zipped = _encoding(outbound, len(filtered.body))
+    if encoding not in filtered.encoded:
+        filtered.encoded[encoding] = _encode(filtered.body, yaml, zipped)
+    return web.Response(headers=_describe(headers, yaml, zipped), body=filtered.encoded[encoding])
 
 
 def _headers(answer: Answer) -> Headers:

@@ -25,6 +25,7 @@ if _rich is None:
 # A few MiB, and minutes of a busy controller's flagged requests.
 MAX_QUEUED_LINES = 4096
 FLUSH_SECONDS = 2
+_STDERR = 2
 
 log: FilteringBoundLogger = structlog.get_logger()
 
@@ -32,9 +33,8 @@ log: FilteringBoundLogger = structlog.get_logger()
 class Sink:
     """Writes lines from a thread, and drops them when nobody reads fast enough."""
 
-    def __init__(self, fd: int = 2) -> None:
+    def __init__(self) -> None:
         self.dropped = 0
-        self._fd = fd
         self._queue: queue.Queue[bytes | None] = queue.Queue(MAX_QUEUED_LINES)
         self._thread = threading.Thread(target=self._write_all, name="log", daemon=True)
         self._thread.start()
@@ -56,8 +56,8 @@ class Sink:
         while (line := self._queue.get()) is not None:
             try:
                 while line:
-                    select.select([], [self._fd], [])  # whoever shares it may make it non-blocking
-                    line = line[os.write(self._fd, line) :]
+                    select.select([], [_STDERR], [])  # whoever shares it may make it non-blocking
+                    line = line[os.write(_STDERR, line) :]
             except OSError:
                 self.dropped += 1
 

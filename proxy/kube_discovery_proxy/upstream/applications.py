@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from kube_discovery_proxy.core import discovery
 from kube_discovery_proxy.core.discovery import UnreadableError
 from kube_discovery_proxy.core.usage import Application, Kustomization, Page, Usage
 from kube_discovery_proxy.upstream.client import Upstream
+from kube_discovery_proxy.upstream.survey import body_of, group_path
 
 # etcd holds an object to 1.5 MiB, so a page can never pass the limit below.
 PAGE_SIZE = 50
@@ -17,9 +18,16 @@ MAX_PAGE_BYTES = 96 << 20
 # How many more have been read, and how many are known to remain.
 Progress = Callable[[int, int], None]
 
+
+class _Source(NamedTuple):
+    group: str
+    resource: str
+    shape: Any
+
+
 _SOURCES = (
-    ("argoproj.io", "applications", Page[Application]),
-    ("kustomize.toolkit.fluxcd.io", "kustomizations", Page[Kustomization]),
+    _Source("argoproj.io", "applications", Page[Application]),
+    _Source("kustomize.toolkit.fluxcd.io", "kustomizations", Page[Kustomization]),
 )
 
 
@@ -35,36 +43,38 @@ class Scan:
 
     async def run(self, namespaces: Sequence[str] = ()) -> None:
         """Read these namespaces, or else all, or else the one that the proxy is in."""
-        home = self.upstream.endpoint.namespace
-        for group, resource, shape in _SOURCES:
-            versions = await self._versions(group)
-            pending = list(dict.fromkeys(namespaces)) or [""]
-            while pending:
-                namespace = pending.pop(0)
-                try:
-                    for version in versions:
-                        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-                        if await self._list(f"/apis/{group}/{version}{scope}/{resource}", shape):
-                            break
-                except _ForbiddenError:
-                    where = f"in namespace {namespace}" if namespace else "across the cluster"
-                    gap = f"Not allowed to list {resource}.{group} {where}"
-                    if home and not namespace:
-                        pending.append(home)
-                        gap += f", so only namespace {home} was tried"
-                    else:
-                        self.usage.complete = False
-                    self.usage.gaps.append(f"{gap}.")
+        for source in _SOURCES:
+            versions = await self._versions(source.group)
+            for namespace in dict.fromkeys(namespaces or [""]):
+                await self._read(source, versions, namespace)
+
+    async def _read(self, source: _Source, versions: list[str], namespace: str) -> None:
+        """One namespace, or all for the empty name."""
+        group, resource, shape = source
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        try:
+            for version in versions:
+                if await self._list(f"{group_path(group)}/{version}{scope}/{resource}", shape):
+                    return
+        except _ForbiddenError:
+            where = f"in namespace {namespace}" if namespace else "across the cluster"
+            gap = f"Not allowed to list {resource}.{group} {where}"
+            if not namespace and (home := self.upstream.endpoint.namespace):
+                self.usage.gaps.append(f"{gap}, so only namespace {home} was tried.")
+                await self._read(source, versions, home)
+            else:
+                self.usage.gaps.append(f"{gap}.")
+                self.usage.complete = False
 
     async def _versions(self, group: str) -> list[str]:
         """The preferred one first, so that the scan makes no deprecated call."""
-        answer = await self.upstream.get(f"/apis/{group}")
+        answer = await self.upstream.get(group_path(group))
+        if answer.status == 404:
+            return []
         try:
-            if answer.status not in (200, 404):
-                raise UnreadableError(f"it answered {answer.status}")
-            return discovery.read_groups(answer.body, group)[group] if answer.status == 200 else []
+            return discovery.read_groups(body_of(answer), group)[group]
         except UnreadableError as error:
-            raise self.upstream.unreadable(f"/apis/{group}", error) from None
+            raise self.upstream.unreadable(group_path(group), error) from None
 
     async def _list(self, path: str, shape: Any) -> bool:
         """False if this version has no such resource."""

@@ -44,7 +44,7 @@ class Cluster:
         # Set once discovery has been read, and keepInUse's scan has been tried.
         self.ready = asyncio.Event()
         self.refresh = Shared(self._refresh)
-        self._catalog_read_at: float | None = None
+        self._catalog_read_at = 0.0
         self._read_once = asyncio.Event()
         self._changed = asyncio.Event()
         self._warned: LRUCache[Api, Lifecycle] = LRUCache(1024)
@@ -63,7 +63,7 @@ class Cluster:
 
     async def known(self, *, lend: bool) -> None:
         """Hold a request until the first reading, and fail it only if it must fail."""
-        if self._catalog_read_at is not None:
+        if self._read_once.is_set():
             return
         try:
             await self.refresh()
@@ -104,8 +104,7 @@ class Cluster:
     async def _refresh(self) -> None:
         policy, before = self.judge.policy, self.judge.server
         server = await survey.read_release(self.upstream)
-        read_at = self._catalog_read_at
-        if server != before or read_at is None or time.monotonic() > read_at + CATALOG_SECONDS:
+        if server != before or time.monotonic() > self._catalog_read_at + CATALOG_SECONDS:
             catalog = await survey.read_catalog(self.upstream, self.judge, everything=False)
             self.learn(catalog, all_groups=True)
             self._catalog_read_at = time.monotonic()

@@ -36,7 +36,7 @@ class _VersionInfo(msgspec.Struct, rename="camel"):
 async def read_release(upstream: Upstream) -> Release:
     answer = await upstream.get("/version")
     try:
-        info = discovery.parse(_body(answer), _VersionInfo)
+        info = discovery.parse(body_of(answer), _VersionInfo)
         minor = info.emulation_minor or info.minor
         return Release.parse(f"{info.major}.{minor}" if minor else info.git_version)
     except ValueError as error:
@@ -50,10 +50,10 @@ async def read_catalog(upstream: Upstream, judge: Judge, *, everything: bool) ->
         answer = await upstream.get(path, _ANY_FORM)
         try:
             if discovery.is_aggregated(answer.headers.get("Content-Type", "")):
-                catalog |= discovery.read_aggregated(_body(answer))
+                catalog |= discovery.read_aggregated(body_of(answer))
             else:
                 survey = Survey(upstream, judge, own_headers(), lend=True, everything=everything)
-                catalog |= await survey.read(discovery.read_groups(_body(answer), group))
+                catalog |= await survey.read(discovery.read_groups(body_of(answer), group))
         except UnreadableError as error:
             raise upstream.unreadable(path, error) from None
     return catalog
@@ -124,14 +124,14 @@ class Survey:
             if not error.sent:
                 raise  # the apiserver itself is away, and old readings must not stand in for it
             raise UnreadableError(str(error)) from None
-        return None if answer.status == 404 else _body(answer)
+        return None if answer.status == 404 else body_of(answer)
 
 
 def group_path(group: str) -> str:
     return f"/apis/{quote(group, safe='')}" if group else "/api"
 
 
-def _body(answer: Answer) -> bytes:
+def body_of(answer: Answer) -> bytes:
     if answer.status != 200:
         raise UnreadableError(f"it answered {answer.status}")
     return answer.body
