@@ -6,7 +6,7 @@ import hypothesis
 import pytest
 import structlog
 
-from kube_discovery_proxy.upstream import loop
+from kube_discovery_proxy.runtime import loop
 from tests.support.rig import Rig
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)

@@ -7,7 +7,7 @@ import click
 import pytest
 
 from kube_discovery_proxy.commands.cli import cli
-from kube_discovery_proxy.core import policyfile
+from kube_discovery_proxy.core.policy import file as policyfile
 from kube_discovery_proxy.telemetry.metrics import PREFIX, Metrics
 from tests.support.clients import ROOT
 

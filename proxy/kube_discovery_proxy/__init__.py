@@ -19,5 +19,11 @@ Each layer imports only those below it:
     core           values in, values out; no I/O
 """
 
+import sys
+
+from kube_discovery_proxy.released import OldNames
+
 NAME = "kube-discovery-proxy"
 __version__ = "0.1.0"
+
+sys.meta_path.append(OldNames())

@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from kube_discovery_proxy.upstream import loop
+from kube_discovery_proxy.runtime import loop
 from tests.benchmark import discovery, memory, relay, table
 
 PARTS = [relay.small_requests, relay.large_list, relay.watches, relay.churn]

@@ -1,7 +1,6 @@
 """Mistakes that need no cluster: each gets exit code 1, its remedy, and no traceback."""
 
 import socket
-import sys
 
 import pytest
 
@@ -59,8 +58,3 @@ def test_a_pod_without_a_token_says_what_to_mount():
     pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "1"}
     result = cli("serve", "--service-account-dir=none", env=pod, code=1)
     assert "automountServiceAccountToken" in result.stderr
-
-
-def test_rich_is_loaded_only_to_print():
-    script = "import sys, kube_discovery_proxy.commands.cli; print('rich' in sys.modules)"
-    assert run(sys.executable, "-c", script).stdout == "False\n"

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kube_discovery_proxy.commands import plan_table, report_table
-from kube_discovery_proxy.core import flags, plan
+from kube_discovery_proxy.core import flagging, plan
 from kube_discovery_proxy.core.report import Caller, Ledger
 from kube_discovery_proxy.core.request import classify
 from kube_discovery_proxy.core.usage import Usage
@@ -22,7 +22,7 @@ def test_a_controllers_names_are_not_broken_across_lines(capsys):
     user = "system:serviceaccount:argocd:argocd-application-controller"
     caller = Caller(user, "argocd-application-controller/v3.6.0 (linux/amd64)")
     info, ledger = classify("GET", "/apis/extensions/v1beta1/ingresses"), Ledger(0)
-    flag = flags.flag(judge(), info.api)
+    flag = flagging.flag(judge(), info.api)
     for denied in (False, False, True):
         ledger.record(info.api, info, replace(flag, denied=denied), caller, 0)
     report_table.show(ledger.report(judge().server, judge().target, 0), stderr=False)

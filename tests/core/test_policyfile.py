@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kube_discovery_proxy.core import policyfile
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.policy import file as policyfile
 from tests.support.served import policy
 
 CLEAN = 'mode: strict\ntargetVersion: "1.30"\nexclude:\n  - ex.io\nkeepInUse: true\n'

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from kube_discovery_proxy.core import report
 from kube_discovery_proxy.core.api import Api
-from kube_discovery_proxy.core.flags import Flag, Status
+from kube_discovery_proxy.core.flagging import Flag, Status
 from kube_discovery_proxy.core.release import Release
 from kube_discovery_proxy.core.report import Caller, Ledger
 from kube_discovery_proxy.core.request import RequestInfo

@@ -1,6 +1,6 @@
 import pytest
 
-from kube_discovery_proxy.core.rules import Rule
+from kube_discovery_proxy.core.policy.rules import Rule
 
 INGRESS = ("extensions", "v1beta1", "ingresses", "Ingress")
 ENDPOINTS = ("", "v1", "endpoints", "Endpoints")

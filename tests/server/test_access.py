@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.credentials import kubeconfig
+from kube_discovery_proxy.credentials.endpoint import Endpoint, static_login
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
 from kube_discovery_proxy.server import certificates
 from kube_discovery_proxy.server.access import Listening, prepare
-from kube_discovery_proxy.upstream import kubeconfig
-from kube_discovery_proxy.upstream.endpoint import Endpoint, static_login
 
 ENDPOINT = Endpoint("https://127.0.0.1:1", static_login(), user="me", namespace="team")
 

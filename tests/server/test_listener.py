@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from yarl import URL
 
-from kube_discovery_proxy.server import listener
+from kube_discovery_proxy.runtime import http1
 
 PODS = "/api/v1/pods"
 
@@ -68,7 +68,7 @@ async def test_a_head_within_the_limit_passes_again_and_again(rig):
 async def test_a_head_that_never_ends_is_refused(rig, monkeypatch):
     await rig.start()
     client = await rig.connect()
-    monkeypatch.setattr(listener, "HEAD_SECONDS", 0.1)
+    monkeypatch.setattr(http1, "HEAD_SECONDS", 0.1)
     client.write(b"GET / HTTP/1.1\r\nHost:")
     client.expect()
     assert_status(await client.reply(), 408)
@@ -77,7 +77,7 @@ async def test_a_head_that_never_ends_is_refused(rig, monkeypatch):
 async def test_the_time_for_a_head_binds_neither_a_body_nor_an_idle_connection(rig, monkeypatch):
     await rig.start()
     client = await rig.connect()
-    monkeypatch.setattr(listener, "HEAD_SECONDS", 0.2)
+    monkeypatch.setattr(http1, "HEAD_SECONDS", 0.2)
     client.send("PUT", PODS, {"Content-Length": "2"})
     for piece in (b"a", b"b"):
         await asyncio.sleep(0.3)

@@ -14,8 +14,8 @@ from pathlib import Path
 import yaml
 from yarl import URL
 
+from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.sandbox import binaries
-from kube_discovery_proxy.upstream import tls
 from tests.support.rig import total
 from tests.support.wire import Reply
 

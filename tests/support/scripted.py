@@ -11,8 +11,8 @@ import h11
 from cryptography import x509
 from multidict import CIMultiDict
 
+from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
-from kube_discovery_proxy.upstream import tls
 from tests.support import served
 from tests.support.wire import Peer, headers_of
 

@@ -2,8 +2,9 @@
 
 import json
 
-from kube_discovery_proxy.core import lifecycle, policyfile
+from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.api import Resource, Version, api_version
+from kube_discovery_proxy.core.policy import file as policyfile
 from kube_discovery_proxy.core.release import Release
 from kube_discovery_proxy.core.verdicts import Judge
 

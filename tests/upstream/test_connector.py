@@ -6,8 +6,9 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 
 import pytest
 
+from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
-from kube_discovery_proxy.upstream import client, tls
+from kube_discovery_proxy.upstream import client
 
 PODS = "/api/v1/pods"
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "SPDY/3.1"}

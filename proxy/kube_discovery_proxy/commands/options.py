@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 import click
 
-from kube_discovery_proxy.core import policyfile
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Deny, Mode, Policy
+from kube_discovery_proxy.core.policy import file as policyfile
+from kube_discovery_proxy.credentials import kubeconfig, serviceaccount
+from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.server import state
 from kube_discovery_proxy.server.access import Auth, Listening
 from kube_discovery_proxy.telemetry import logs
-from kube_discovery_proxy.upstream import kubeconfig, serviceaccount
-from kube_discovery_proxy.upstream.endpoint import Endpoint
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = Mapping[str, Any]

@@ -8,17 +8,18 @@ from typing import Any
 
 import click
 
+from kube_discovery_proxy.cluster import catalog
 from kube_discovery_proxy.commands import options, output
 from kube_discovery_proxy.core import plan as planning
-from kube_discovery_proxy.core import policyfile
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.policy import file as policyfile
 from kube_discovery_proxy.core.usage import Usage
 from kube_discovery_proxy.core.verdicts import Judge
-from kube_discovery_proxy.upstream import loop, survey
-from kube_discovery_proxy.upstream.applications import Scan
+from kube_discovery_proxy.credentials.endpoint import Endpoint
+from kube_discovery_proxy.runtime import loop
+from kube_discovery_proxy.sources.applications import ApplicationReader
 from kube_discovery_proxy.upstream.client import Upstream
-from kube_discovery_proxy.upstream.endpoint import Endpoint
 
 # An apiserver with thousands of CRDs exposes tens of MiB.
 MAX_METRICS_BYTES = 64 << 20
@@ -67,10 +68,10 @@ async def _read(
     endpoint: Endpoint, policy: Policy, namespaces: Sequence[str]
 ) -> tuple[Judge, Usage, str]:
     async with aclosing(Upstream(endpoint)) as upstream:
-        server = await survey.read_release(upstream)
+        server = await catalog.read_release(upstream)
         policy = policy.for_cluster(endpoint.urls)
         judge = Judge(policy, server=server, target=policy.target_version or server.next())
-        judge = replace(judge, catalog=await survey.read_catalog(upstream, judge, everything=True))
+        judge = replace(judge, catalog=await catalog.read_catalog(upstream, judge, everything=True))
 
         usage = Usage(endpoint.url, cache(partial(planning.concerns, planning.enforcing(judge))))
         await _scan(upstream, usage, namespaces)
@@ -92,7 +93,7 @@ async def _scan(upstream: Upstream, usage: Usage, namespaces: Sequence[str]) -> 
         def advance(read: int, remaining: int) -> None:
             bar.update(task, advance=read, total=bar.tasks[0].completed + read + remaining)
 
-        await Scan(upstream, usage, advance).run(namespaces)
+        await ApplicationReader(upstream, usage, advance).run(namespaces)
 
 
 async def _metrics(upstream: Upstream, usage: Usage) -> str:

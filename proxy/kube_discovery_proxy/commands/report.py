@@ -9,7 +9,7 @@ import msgspec
 
 from kube_discovery_proxy.commands import options, output
 from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.flags import Status
+from kube_discovery_proxy.core.flagging import Status
 from kube_discovery_proxy.core.report import Report
 
 TIMEOUT_SECONDS = 10

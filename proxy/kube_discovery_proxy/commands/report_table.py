@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from kube_discovery_proxy.commands.screen import MAX_LISTED, Screen, count, some
-from kube_discovery_proxy.core.flags import Status
+from kube_discovery_proxy.core.flagging import Status
 from kube_discovery_proxy.core.report import ApiRow, CallerRow, Report
 
 

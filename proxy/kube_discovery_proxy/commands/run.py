@@ -17,12 +17,12 @@ from kube_discovery_proxy.commands import options, report
 from kube_discovery_proxy.core.errors import UpstreamError, UserError
 from kube_discovery_proxy.core.policy import Policy
 from kube_discovery_proxy.core.report import Report
+from kube_discovery_proxy.credentials.endpoint import Endpoint
+from kube_discovery_proxy.credentials.execplugin import owns_terminal
+from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.server.access import Auth, Listening
 from kube_discovery_proxy.server.proxy import Proxy, running
 from kube_discovery_proxy.telemetry.metrics import Metrics
-from kube_discovery_proxy.upstream import loop
-from kube_discovery_proxy.upstream.endpoint import Endpoint
-from kube_discovery_proxy.upstream.execplugin import owns_terminal
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)

@@ -1,7 +1,4 @@
-"""Results for people. Text is never markup, and never a control sequence.
-
-rich costs several MiB that a sidecar has no use for, so commands import this when they print.
-"""
+"""Results for people. Text is never markup, and never a control sequence."""
 
 import textwrap
 from collections.abc import Iterable, Sequence

@@ -12,13 +12,13 @@ from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.commands import options
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.credentials.endpoint import Endpoint
+from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.server import access
 from kube_discovery_proxy.server.access import Auth, Listening
 from kube_discovery_proxy.server.proxy import Proxy, running
 from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.telemetry.metrics import Metrics
-from kube_discovery_proxy.upstream import loop
-from kube_discovery_proxy.upstream.endpoint import Endpoint
 
 
 @click.command()

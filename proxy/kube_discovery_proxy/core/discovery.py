@@ -6,6 +6,7 @@ Documents stay plain JSON values, so that fields unknown to this module survive.
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
@@ -244,3 +245,7 @@ def _with_verbs(entry: Json, verdict: Verdict | None) -> Json:
 
 def _listed(judge: Judge, group: str) -> set[str]:
     return {version for version, verdict in judge.group(group).items() if verdict.listed}
+
+
+def group_path(group: str) -> str:
+    return f"/apis/{quote(group, safe='')}" if group else "/api"

@@ -1,6 +1,7 @@
 """The two kinds of failure: one for the person at the terminal, one for the caller on the wire."""
 
 import json
+import traceback
 
 from kube_discovery_proxy import NAME
 
@@ -65,3 +66,10 @@ class UpstreamError(UserError):
         if self.sent:
             return StatusError(502, str(self), retry=read and self.cause == "dropped")
         return StatusError(503, str(self), retry=self.cause == "connect")
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    """An unexpected error without its message, which can quote a header and so a credential."""
+    frames = traceback.extract_tb(error.__traceback__)[-4:]
+    where = (f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
+    return {"error": type(error).__name__, "where": " ".join(where)}

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.api import Api
-from kube_discovery_proxy.core.flags import Flag, Status
+from kube_discovery_proxy.core.flagging import Flag, Status
 from kube_discovery_proxy.core.release import Release, reached
 from kube_discovery_proxy.core.request import RequestInfo
 from kube_discovery_proxy.core.text import clip

@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
 from kube_discovery_proxy.sandbox.process import PATIENCE_SECONDS, Process, free_port
-from kube_discovery_proxy.upstream import tls
 
 # Three cluster admins, so that the audit log tells them apart, and one user with no role.
 USERS = {**dict.fromkeys(("admin", "direct", "proxied"), "system:masters"), "nobody": "strangers"}

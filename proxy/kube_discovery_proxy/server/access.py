@@ -13,11 +13,11 @@ from yarl import URL
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.core import yamlfile
 from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.credentials import serviceaccount
+from kube_discovery_proxy.credentials.endpoint import Endpoint
+from kube_discovery_proxy.runtime.files import write_atomically
 from kube_discovery_proxy.server import certificates, state
 from kube_discovery_proxy.server.identity import Identity, Passthrough, SharedToken
-from kube_discovery_proxy.upstream import serviceaccount
-from kube_discovery_proxy.upstream.endpoint import Endpoint
-from kube_discovery_proxy.upstream.files import write_atomically
 
 # Where a client on this machine finds a listener.
 _DIALED = {"0.0.0.0": "127.0.0.1", "::": "::1", "localhost": "127.0.0.1"}

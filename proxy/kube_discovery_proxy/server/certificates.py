@@ -15,7 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.upstream import tls
+from kube_discovery_proxy.credentials import tls
 
 # Nothing renews a certificate under a running controller, so it must outlast any pod.
 LIFETIME = timedelta(days=3650)

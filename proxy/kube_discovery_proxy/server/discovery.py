@@ -14,9 +14,11 @@ import msgspec
 from aiohttp import web
 from cachetools import LRUCache
 
+from kube_discovery_proxy.cluster.catalog import CatalogReader
+from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core import discovery
 from kube_discovery_proxy.core.api import api_version
-from kube_discovery_proxy.core.discovery import Json, UnreadableError
+from kube_discovery_proxy.core.discovery import Json, UnreadableError, group_path
 from kube_discovery_proxy.core.errors import StatusError
 from kube_discovery_proxy.core.request import Document
 from kube_discovery_proxy.core.text import clip
@@ -24,8 +26,6 @@ from kube_discovery_proxy.core.verdicts import Judge
 from kube_discovery_proxy.server import message
 from kube_discovery_proxy.server.message import Outbound
 from kube_discovery_proxy.upstream.client import READS, Answer, Headers
-from kube_discovery_proxy.upstream.cluster import Cluster
-from kube_discovery_proxy.upstream.survey import Survey, group_path
 
 # The apiserver's own threshold.
 GZIP_ABOVE_BYTES = 128 << 10
@@ -123,7 +123,7 @@ class Discovery:
         cluster, (group, version) = self._cluster, document
         identity = Headers((n, v) for n, v in outbound.headers.items() if _IDENTITY.fullmatch(n))
         identity["Accept"] = "application/json"
-        survey = Survey(cluster.upstream, cluster.judge, identity, outbound.lend)
+        survey = CatalogReader(cluster.upstream, cluster.judge, identity, outbound.lend)
 
         if group is None:
             groups = await survey.read(discovery.read_groups(body, None))

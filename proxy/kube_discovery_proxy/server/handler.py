@@ -5,18 +5,18 @@ import time
 
 from aiohttp import web
 
+from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core.errors import StatusError, UpstreamError
 from kube_discovery_proxy.core.request import RequestInfo, classify
+from kube_discovery_proxy.runtime.http1 import status_response
 from kube_discovery_proxy.server import message
 from kube_discovery_proxy.server.discovery import Discovery
 from kube_discovery_proxy.server.identity import Identity
-from kube_discovery_proxy.server.listener import status_response
 from kube_discovery_proxy.server.message import Outbound
 from kube_discovery_proxy.server.recorder import Recorder
 from kube_discovery_proxy.server.relay import Relay
 from kube_discovery_proxy.server.tunnel import Tunnel
 from kube_discovery_proxy.upstream.client import READS
-from kube_discovery_proxy.upstream.cluster import Cluster
 
 # As nginx logs a caller who left before the response began. The request may still have arrived.
 CALLER_LEFT = 499

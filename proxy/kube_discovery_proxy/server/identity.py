@@ -9,8 +9,8 @@ from cachetools import TTLCache
 from kube_discovery_proxy.core import jwt
 from kube_discovery_proxy.core.errors import StatusError
 from kube_discovery_proxy.core.text import clip
+from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.upstream.client import Headers
-from kube_discovery_proxy.upstream.endpoint import Endpoint
 
 # Exactly one space: with two, the apiserver takes the caller for anonymous.
 _BEARER = re.compile(r"bearer (\S+)", re.IGNORECASE)

@@ -3,10 +3,10 @@
 import msgspec
 from aiohttp import web
 
+from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core.errors import StatusError
-from kube_discovery_proxy.server.listener import status_response
-from kube_discovery_proxy.upstream.cluster import Cluster
-from kube_discovery_proxy.upstream.endpoint import is_loopback
+from kube_discovery_proxy.credentials.endpoint import is_loopback
+from kube_discovery_proxy.runtime.http1 import status_response
 
 _EXPOSITION = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 

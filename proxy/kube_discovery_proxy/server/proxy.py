@@ -8,15 +8,15 @@ from functools import partial
 
 from yarl import URL
 
+from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.credentials.endpoint import Endpoint, is_loopback
+from kube_discovery_proxy.runtime.http1 import Listener, bind
 from kube_discovery_proxy.server import access, probes
 from kube_discovery_proxy.server.access import Access, Auth, Listening
 from kube_discovery_proxy.server.handler import Handler
-from kube_discovery_proxy.server.listener import Listener, bind
 from kube_discovery_proxy.telemetry.metrics import Metrics
-from kube_discovery_proxy.upstream.cluster import Cluster
-from kube_discovery_proxy.upstream.endpoint import Endpoint, is_loopback
 
 # With the sidecar's --shutdown-delay, this fits the 30 s that the kubelet gives a pod.
 DRAIN_SECONDS = 15

@@ -4,16 +4,16 @@ import time
 from dataclasses import replace
 
 from kube_discovery_proxy import NAME
+from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core import warning
 from kube_discovery_proxy.core.api import Api
-from kube_discovery_proxy.core.flags import Flag
+from kube_discovery_proxy.core.flagging import Flag
 from kube_discovery_proxy.core.report import Caller
 from kube_discovery_proxy.core.request import RequestInfo
 from kube_discovery_proxy.core.text import clip
 from kube_discovery_proxy.server.identity import Identity
 from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.upstream.client import Headers
-from kube_discovery_proxy.upstream.cluster import Cluster
 
 
 class Recorder:

@@ -15,11 +15,11 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.credentials.endpoint import Endpoint
+from kube_discovery_proxy.runtime.files import write_atomically
 from kube_discovery_proxy.server import certificates
 from kube_discovery_proxy.server.certificates import Authority, Key
 from kube_discovery_proxy.telemetry.logs import log
-from kube_discovery_proxy.upstream.endpoint import Endpoint
-from kube_discovery_proxy.upstream.files import write_atomically
 
 T = TypeVar("T")
 

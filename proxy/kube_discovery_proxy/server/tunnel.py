@@ -13,9 +13,10 @@ from aiohttp import web
 from aiohttp.connector import Connection
 
 from kube_discovery_proxy.core.errors import StatusError
+from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES
 from kube_discovery_proxy.server import message, relay
 from kube_discovery_proxy.server.message import Outbound
-from kube_discovery_proxy.upstream.client import BUFFER_BYTES, MAX_HEAD_BYTES, Headers, Upstream
+from kube_discovery_proxy.upstream.client import Headers, Upstream
 
 
 class Tunnel:

@@ -5,22 +5,16 @@ import logging
 import os
 import queue
 import select
-import sys
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger
+
+from kube_discovery_proxy.core.errors import describe
 from kube_discovery_proxy.core.text import printable
-
-# structlog imports rich if it can: 3 MiB in every sidecar, for tracebacks that are never printed.
-_rich = sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
-import structlog  # noqa: E402
-from structlog.typing import EventDict, FilteringBoundLogger  # noqa: E402
-
-if _rich is None:
-    del sys.modules["rich"]
 
 # A few MiB, and minutes of a busy controller's flagged requests.
 MAX_QUEUED_LINES = 4096
@@ -78,13 +72,6 @@ def configure(level: str, log_format: str) -> Sink:
     logging.basicConfig(handlers=[_LibraryLogs()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     return sink
-
-
-def describe(error: BaseException) -> dict[str, str]:
-    """An unexpected error without its message, which can quote a header and so a credential."""
-    frames = traceback.extract_tb(error.__traceback__)[-4:]
-    where = (f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
-    return {"error": type(error).__name__, "where": " ".join(where)}
 
 
 class _LibraryLogs(logging.Handler):

@@ -14,7 +14,7 @@ from kube_discovery_proxy import __version__
 from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.errors import UpstreamError
-from kube_discovery_proxy.core.flags import Flag
+from kube_discovery_proxy.core.flagging import Flag
 from kube_discovery_proxy.core.request import RequestInfo
 
 PREFIX = "kube_discovery_proxy_"

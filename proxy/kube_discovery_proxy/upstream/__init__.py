@@ -1,1 +1,1 @@
-"""The apiserver: how to reach it, and what is known of it."""
+"""Transport to an apiserver, and nothing else."""

@@ -11,22 +11,20 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from kube_discovery_proxy import NAME, __version__
+from kube_discovery_proxy.core.discovery import UnreadableError
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.text import clip
-from kube_discovery_proxy.upstream import connector, tls
-from kube_discovery_proxy.upstream.endpoint import Credential, Endpoint
-from kube_discovery_proxy.upstream.shared import Shared
+from kube_discovery_proxy.credentials import tls
+from kube_discovery_proxy.credentials.endpoint import Credential, Endpoint
+from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
+from kube_discovery_proxy.runtime.single_flight import SingleFlight
+from kube_discovery_proxy.upstream import connector
 
 Headers = CIMultiDict[str]
 
 READS = frozenset({"GET", "HEAD"})
-# The apiserver's own limit on a request's line and headers.
-MAX_HEAD_BYTES = 1 << 20
-MAX_HEADERS = 1000
 # After gunzip. Discovery with 3,000 CRDs takes under 2 MiB.
 MAX_DOCUMENT_BYTES = 32 << 20
-# Reading pauses at twice this, so it bounds what a slow client makes the proxy hold.
-BUFFER_BYTES = 1 << 16
 # For the proxy's own reads. The apiserver ends any short request after 60 s.
 READ_SECONDS = 65
 
@@ -52,7 +50,7 @@ class Upstream:
         self._prefix = self._url.raw_path.rstrip("/")
         self._contexts = tls.Contexts(endpoint)
         self._credential: Credential | None = None
-        self._log_in = Shared(self._renew)
+        self._log_in = SingleFlight(self._renew)
         self._connector, self._proxy = connector.create(endpoint.proxy_url)
         self._session = aiohttp.ClientSession(
             connector=self._connector,
@@ -230,3 +228,9 @@ class Upstream:
 
 def own_headers(accept: str = "application/json") -> Headers:
     return Headers({"Accept": accept, "User-Agent": f"{NAME}/{__version__}"})
+
+
+def body_of(answer: Answer) -> bytes:
+    if answer.status != 200:
+        raise UnreadableError(f"it answered {answer.status}")
+    return answer.body

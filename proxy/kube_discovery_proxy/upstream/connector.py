@@ -12,7 +12,7 @@ from aiohttp.client_proto import ResponseHandler
 from yarl import URL
 
 from kube_discovery_proxy.core.errors import UpstreamError
-from kube_discovery_proxy.upstream.endpoint import Endpoint
+from kube_discovery_proxy.credentials.endpoint import Endpoint
 
 DIAL_SECONDS = 10
 # Under the apiserver's 90 s, so that it never closes a connection just as a write goes out.

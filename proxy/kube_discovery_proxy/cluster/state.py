@@ -9,7 +9,8 @@ from functools import partial
 
 from cachetools import LRUCache, TTLCache
 
-from kube_discovery_proxy.core import flags, warning
+from kube_discovery_proxy.cluster.catalog import read_catalog, read_release
+from kube_discovery_proxy.core import flagging, warning
 from kube_discovery_proxy.core.api import Api, Catalog, api_version, fill_unread
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.lifecycle import Lifecycle
@@ -18,13 +19,12 @@ from kube_discovery_proxy.core.report import Ledger, Report
 from kube_discovery_proxy.core.text import clip
 from kube_discovery_proxy.core.usage import Usage
 from kube_discovery_proxy.core.verdicts import Judge, State
+from kube_discovery_proxy.credentials.endpoint import Endpoint
+from kube_discovery_proxy.runtime.single_flight import SingleFlight
+from kube_discovery_proxy.sources.applications import ApplicationReader
 from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.telemetry.metrics import Metrics
-from kube_discovery_proxy.upstream import survey
-from kube_discovery_proxy.upstream.applications import Scan
 from kube_discovery_proxy.upstream.client import Upstream
-from kube_discovery_proxy.upstream.endpoint import Endpoint
-from kube_discovery_proxy.upstream.shared import Shared
 
 # These readings only judge requests. Discovery answers never come from them.
 RELEASE_SECONDS = 15
@@ -43,7 +43,7 @@ class Cluster:
         self.metrics = metrics
         # Set once discovery has been read, and keepInUse's scan has been tried.
         self.ready = asyncio.Event()
-        self.refresh = Shared(self._refresh)
+        self.refresh = SingleFlight(self._refresh)
         self._catalog_read_at = 0.0
         self._read_once = asyncio.Event()
         self._changed = asyncio.Event()
@@ -85,8 +85,8 @@ class Cluster:
             self._changed.set()
         return self.judge
 
-    def flag(self, api: Api) -> flags.Flag | None:
-        return flags.flag(self.judge, api, self._warned.get(api))
+    def flag(self, api: Api) -> flagging.Flag | None:
+        return flagging.flag(self.judge, api, self._warned.get(api))
 
     def hear(self, api: Api, warnings: Sequence[str], *, read: bool, success: bool) -> bool:
         """Learn from a response's warnings, and say whether they call the API deprecated."""
@@ -103,9 +103,9 @@ class Cluster:
 
     async def _refresh(self) -> None:
         policy, before = self.judge.policy, self.judge.server
-        server = await survey.read_release(self.upstream)
+        server = await read_release(self.upstream)
         if server != before or time.monotonic() > self._catalog_read_at + CATALOG_SECONDS:
-            catalog = await survey.read_catalog(self.upstream, self.judge, everything=False)
+            catalog = await read_catalog(self.upstream, self.judge, everything=False)
             self.learn(catalog, all_groups=True)
             self._catalog_read_at = time.monotonic()
         if server != before:
@@ -150,7 +150,7 @@ class Cluster:
         """What went wrong, if anything."""
         usage = Usage(self.upstream.endpoint.url)
         try:
-            await Scan(self.upstream, usage).run()
+            await ApplicationReader(self.upstream, usage).run()
         except UpstreamError as error:
             return str(error)
         if not usage.complete:

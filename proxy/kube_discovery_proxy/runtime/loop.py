@@ -10,11 +10,14 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import aiofastnet
+import structlog
 import uvloop
 
-from kube_discovery_proxy.telemetry.logs import describe, log
+from kube_discovery_proxy.core.errors import describe
 
 T = TypeVar("T")
+
+log = structlog.get_logger()
 
 # A watch keeps four of these for its whole life, so the default of 256 KiB is most of its cost.
 # The size is also what makes aiofastnet 1.2.0 correct: when reading resumes after a pause, it

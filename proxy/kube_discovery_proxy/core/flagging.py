@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kube_discovery_proxy.core import lifecycle, rules
+from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.api import Api, Kind, api_version
 from kube_discovery_proxy.core.lifecycle import Lifecycle
-from kube_discovery_proxy.core.policy import Deny, Removal
+from kube_discovery_proxy.core.policy import Deny, Removal, rules
 from kube_discovery_proxy.core.release import Release, reached
 from kube_discovery_proxy.core.text import clip
 from kube_discovery_proxy.core.verdicts import Judge, Verdict

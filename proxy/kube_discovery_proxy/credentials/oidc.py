@@ -11,10 +11,14 @@ import yaml
 
 from kube_discovery_proxy.core import jwt, yamlfile
 from kube_discovery_proxy.core.errors import UpstreamError, UserError
-from kube_discovery_proxy.upstream import tls
-from kube_discovery_proxy.upstream.endpoint import Credential, bearer, read
-from kube_discovery_proxy.upstream.execplugin import RENEW_EARLY_SECONDS, TIMEOUT_SECONDS, renewal
-from kube_discovery_proxy.upstream.files import write_atomically
+from kube_discovery_proxy.credentials import tls
+from kube_discovery_proxy.credentials.endpoint import Credential, bearer, read
+from kube_discovery_proxy.credentials.execplugin import (
+    RENEW_EARLY_SECONDS,
+    TIMEOUT_SECONDS,
+    renewal,
+)
+from kube_discovery_proxy.runtime.files import write_atomically
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import yaml
 from yaml import MappingNode, Node, ScalarNode
 
-from kube_discovery_proxy.core import rules, yamlfile
+from kube_discovery_proxy.core import yamlfile
 from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.policy import Deny, Mode, Policy, Removal
+from kube_discovery_proxy.core.policy import Deny, Mode, Policy, Removal, rules
+from kube_discovery_proxy.core.policy.rules import Rule
 from kube_discovery_proxy.core.release import Release
-from kube_discovery_proxy.core.rules import Rule
 from kube_discovery_proxy.core.text import clip, suggest
 from kube_discovery_proxy.core.yamlfile import Reader
 

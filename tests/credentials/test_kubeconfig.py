@@ -6,9 +6,9 @@ import yaml
 from yarl import URL
 
 from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.credentials import kubeconfig
+from kube_discovery_proxy.credentials.endpoint import proxy_from_environment
 from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
-from kube_discovery_proxy.upstream import kubeconfig
-from kube_discovery_proxy.upstream.endpoint import proxy_from_environment
 
 CLUSTER = {"server": "https://127.0.0.1:1", "certificate-authority-data": "Y2E="}
 USER = {"token": "s3cret", "as": "jane", "as-groups": ["dev"]}

@@ -17,7 +17,7 @@ import msgspec
 
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.text import clip
-from kube_discovery_proxy.upstream.endpoint import Credential, bearer
+from kube_discovery_proxy.credentials.endpoint import Credential, bearer
 
 # Under kubectl's 32 s for discovery, so that it shows this module's message and not its own.
 TIMEOUT_SECONDS = 30

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 from kube_discovery_proxy.core import discovery
-from kube_discovery_proxy.core.discovery import UnreadableError
+from kube_discovery_proxy.core.discovery import UnreadableError, group_path
 from kube_discovery_proxy.core.usage import Application, Kustomization, Page, Usage
-from kube_discovery_proxy.upstream.client import Upstream
-from kube_discovery_proxy.upstream.survey import body_of, group_path
+from kube_discovery_proxy.upstream.client import Upstream, body_of
 
 # etcd holds an object to 1.5 MiB, so a page can never pass the limit below.
 PAGE_SIZE = 50
@@ -36,7 +35,7 @@ class _ForbiddenError(Exception):
 
 
 @dataclass(frozen=True)
-class Scan:
+class ApplicationReader:
     upstream: Upstream
     usage: Usage
     progress: Progress = lambda done, remaining: None

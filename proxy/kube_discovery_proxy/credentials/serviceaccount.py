@@ -7,7 +7,7 @@ from pathlib import Path
 from yarl import URL
 
 from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.upstream.endpoint import Endpoint, proxy_from_environment, static_login
+from kube_discovery_proxy.credentials.endpoint import Endpoint, proxy_from_environment, static_login
 
 DEFAULT_DIRECTORY = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import psutil
 import pytest
 
-from kube_discovery_proxy.upstream import execplugin
+from kube_discovery_proxy.credentials import execplugin
 from tests.support.wire import until
 
 PODS = "/api/v1/pods"

@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 
-from kube_discovery_proxy.core import flags, lifecycle, policyfile
+from kube_discovery_proxy.core import flagging, lifecycle
 from kube_discovery_proxy.core.api import Api, Kind, api_version, resources_of
-from kube_discovery_proxy.core.flags import Status
+from kube_discovery_proxy.core.flagging import Status
 from kube_discovery_proxy.core.policy import Mode, Policy
+from kube_discovery_proxy.core.policy import file as policyfile
+from kube_discovery_proxy.core.policy.rules import Rule
 from kube_discovery_proxy.core.release import Release, reached
-from kube_discovery_proxy.core.rules import Rule
 from kube_discovery_proxy.core.usage import Usage
 from kube_discovery_proxy.core.verdicts import SHOWN, Judge, State, Verdict
 
@@ -115,7 +116,7 @@ def enforcing(judge: Judge) -> Judge:
 
 
 def concerns(judge: Judge, kind: Kind) -> bool:
-    return flags.flag(judge, _api(judge, kind), kind=kind.kind) is not None
+    return flagging.flag(judge, _api(judge, kind), kind=kind.kind) is not None
 
 
 def keeping(judge: Judge, usage: Usage) -> Policy:
@@ -147,7 +148,7 @@ def _effect(judge: Judge, api: Api, kind: str = "") -> Verdict:
 
 def _use(judge: Judge, kind: Kind, usage: Usage) -> Use | None:
     api = _api(judge, kind)
-    flag = flags.flag(judge, api, kind=kind.kind)
+    flag = flagging.flag(judge, api, kind=kind.kind)
     if flag is None:
         return None
     verdict = _effect(judge, api, kind.kind)

@@ -9,11 +9,11 @@ import msgspec
 
 from kube_discovery_proxy.core import discovery, lifecycle
 from kube_discovery_proxy.core.api import Group, Resource, Version
-from kube_discovery_proxy.core.discovery import UnreadableError
+from kube_discovery_proxy.core.discovery import UnreadableError, group_path
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.release import Release
 from kube_discovery_proxy.core.verdicts import Judge
-from kube_discovery_proxy.upstream.client import Answer, Headers, Upstream, own_headers
+from kube_discovery_proxy.upstream.client import Headers, Upstream, body_of, own_headers
 
 # How long one version may hold up the others. A healthy one answers in milliseconds.
 PATIENCE_SECONDS = 1.5
@@ -52,7 +52,9 @@ async def read_catalog(upstream: Upstream, judge: Judge, *, everything: bool) ->
             if discovery.is_aggregated(answer.headers.get("Content-Type", "")):
                 catalog |= discovery.read_aggregated(body_of(answer))
             else:
-                survey = Survey(upstream, judge, own_headers(), lend=True, everything=everything)
+                survey = CatalogReader(
+                    upstream, judge, own_headers(), lend=True, everything=everything
+                )
                 catalog |= await survey.read(discovery.read_groups(body_of(answer), group))
         except UnreadableError as error:
             raise upstream.unreadable(path, error) from None
@@ -60,7 +62,7 @@ async def read_catalog(upstream: Upstream, judge: Judge, *, everything: bool) ->
 
 
 @dataclass(frozen=True)
-class Survey:
+class CatalogReader:
     """The further reads that legacy discovery needs, since no one document tells all."""
 
     upstream: Upstream
@@ -125,13 +127,3 @@ class Survey:
                 raise  # the apiserver itself is away, and old readings must not stand in for it
             raise UnreadableError(str(error)) from None
         return None if answer.status == 404 else body_of(answer)
-
-
-def group_path(group: str) -> str:
-    return f"/apis/{quote(group, safe='')}" if group else "/api"
-
-
-def body_of(answer: Answer) -> bytes:
-    if answer.status != 200:
-        raise UnreadableError(f"it answered {answer.status}")
-    return answer.body

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Shared(Generic[T]):
+class SingleFlight(Generic[T]):
     """Callers join the run under way, and one who leaves does not end it for the others."""
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:

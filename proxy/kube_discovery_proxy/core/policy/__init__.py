@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import Self
 
 from kube_discovery_proxy.core.api import Catalog
+from kube_discovery_proxy.core.policy.rules import Rule
 from kube_discovery_proxy.core.release import Release
-from kube_discovery_proxy.core.rules import Rule
 
 
 class Mode(StrEnum):

@@ -4,8 +4,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.sandbox import pki
-from kube_discovery_proxy.upstream import tls
 
 
 @pytest.mark.parametrize("form", [PrivateFormat.TraditionalOpenSSL, PrivateFormat.PKCS8])

@@ -1,7 +1,7 @@
 import pytest
 
 from kube_discovery_proxy.core.api import Api
-from kube_discovery_proxy.core.flags import flag
+from kube_discovery_proxy.core.flagging import flag
 from tests.support.served import OLD, judge
 
 FLOWS = {"flowcontrol.apiserver.k8s.io": {"v1beta2": ["flowschemas"], "v1beta1": ["flowschemas"]}}

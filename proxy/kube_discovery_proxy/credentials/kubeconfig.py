@@ -22,8 +22,7 @@ from kube_discovery_proxy.core import yamlfile
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.text import suggest
 from kube_discovery_proxy.core.yamlfile import Reader
-from kube_discovery_proxy.telemetry.logs import log
-from kube_discovery_proxy.upstream.endpoint import (
+from kube_discovery_proxy.credentials.endpoint import (
     Endpoint,
     Login,
     Material,
@@ -32,8 +31,9 @@ from kube_discovery_proxy.upstream.endpoint import (
     read,
     static_login,
 )
-from kube_discovery_proxy.upstream.execplugin import ExecPlugin
-from kube_discovery_proxy.upstream.oidc import OidcProvider
+from kube_discovery_proxy.credentials.execplugin import ExecPlugin
+from kube_discovery_proxy.credentials.oidc import OidcProvider
+from kube_discovery_proxy.telemetry.logs import log
 
 Fields = Mapping[str, Node]
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from kube_discovery_proxy.core.errors import UpstreamError
-from kube_discovery_proxy.upstream.endpoint import REREAD_SECONDS, Endpoint, read
+from kube_discovery_proxy.credentials.endpoint import REREAD_SECONDS, Endpoint, read
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----")
 

@@ -1,4 +1,4 @@
-"""Listening sockets, and the limits on what a connection may send before it is a request."""
+"""aiohttp's server, extended with limits on what a connection may send before it is a request."""
 
 import asyncio
 import errno
@@ -9,13 +9,19 @@ from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
 from typing import Any
 
+import structlog
 from aiohttp import StreamReader, web
 from aiohttp.http_exceptions import LineTooLong
 
-from kube_discovery_proxy.core.errors import StatusError, UserError
-from kube_discovery_proxy.telemetry.logs import describe, log
-from kube_discovery_proxy.upstream.client import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
+from kube_discovery_proxy.core.errors import StatusError, UserError, describe
 
+log = structlog.get_logger()
+
+# The apiserver's own limit on a request's line and headers.
+MAX_HEAD_BYTES = 1 << 20
+MAX_HEADERS = 1000
+# Reading pauses at twice this, so it bounds what a slow client makes the proxy hold.
+BUFFER_BYTES = 1 << 16
 # From a request's first byte to the end of its headers. The apiserver allows 32 s.
 HEAD_SECONDS = 30
 # Above client-go's 90 s and Argo CD's 5 minutes, so that it is the client who closes.

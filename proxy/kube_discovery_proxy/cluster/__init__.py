@@ -1,0 +1,1 @@
+"""One cluster's state, and the supervised loops that keep it current."""

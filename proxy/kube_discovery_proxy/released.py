@@ -1,0 +1,48 @@
+"""The Python names of release 0.1.0 that have since moved. Nothing in the package uses them."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# old module -> (the module that it now is, {old name in it: where that now is})
+MOVED: dict[str, tuple[str, dict[str, str]]] = {
+    "core.flags": ("core.flagging", {}),
+    "core.policyfile": ("core.policy.file", {}),
+    "core.rules": ("core.policy.rules", {}),
+    "server.listener": ("runtime.http1", {}),
+    "upstream.applications": (
+        "sources.applications",
+        {"Scan": "sources.applications.ApplicationReader"},
+    ),
+    "upstream.cluster": ("cluster.state", {}),
+    "upstream.endpoint": ("credentials.endpoint", {}),
+    "upstream.execplugin": ("credentials.execplugin", {}),
+    "upstream.files": ("runtime.files", {}),
+    "upstream.kubeconfig": ("credentials.kubeconfig", {}),
+    "upstream.loop": ("runtime.loop", {}),
+    "upstream.oidc": ("credentials.oidc", {}),
+    "upstream.serviceaccount": ("credentials.serviceaccount", {}),
+    "upstream.shared": ("runtime.single_flight", {"Shared": "runtime.single_flight.SingleFlight"}),
+    "upstream.survey": ("cluster.catalog", {"Survey": "cluster.catalog.CatalogReader"}),
+    "upstream.tls": ("credentials.tls", {}),
+}
+
+
+class OldNames(MetaPathFinder, Loader):
+    """Makes the import of an old module give the new one, with its old names added."""
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        package, _, name = fullname.partition(".")
+        return ModuleSpec(fullname, self) if package == __package__ and name in MOVED else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        new_name, renamed = MOVED[module.__name__.partition(".")[2]]
+        moved = sys.modules[module.__name__] = import_module(f".{new_name}", __package__)
+        for old_name, place in renamed.items():
+            home, _, name = place.rpartition(".")
+            setattr(moved, old_name, getattr(import_module(f".{home}", __package__), name))

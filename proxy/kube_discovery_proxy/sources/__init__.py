@@ -1,0 +1,1 @@
+"""The places where uses of APIs are found."""
