@@ -56,6 +56,7 @@ controller:
         - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
         - --metrics-address=$(POD_IP),127.0.0.1
         - --metrics-port=7080
+        - --observe-on-bad-policy # or a typo would take the controller down
         - --shutdown-delay=10 # the kubelet signals all ordinary containers at once
         - --config=/etc/kube-discovery-proxy/policy.yaml
       env:

@@ -57,3 +57,19 @@ tests:
         alertname: KubeDiscoveryProxyDown
         exp_alerts:
           - {exp_labels: {severity: critical}, exp_annotations: *down}
+
+  - name: a bad policy fires, and a chart does not
+    interval: 1m
+    input_series:
+      - series: kube_discovery_proxy_hiding_less{namespace="argocd", pod="c-0", cause="bad_policy"}
+        values: 1x5
+      - series: kube_discovery_proxy_hiding_less{namespace="argocd", pod="c-1", cause="chart"}
+        values: 1x5
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: KubeDiscoveryProxyBadPolicy
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: argocd, pod: c-0}
+            exp_annotations:
+              summary: The policy in c-0 has mistakes, so the proxy hides nothing.
+              description: The policy_mistake events in its log name each one.

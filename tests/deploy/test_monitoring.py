@@ -74,6 +74,7 @@ def test_a_real_prometheus_answers_every_query_of_the_dashboard(cluster, tmp_pat
         ]
 
     def traffic(shard, client):
+        call(shard.kubeconfig, "GET", "/apis", {"User-Agent": "Helm/4.2.0"})
         for path in ("/apis/batch/v1beta1/cronjobs", "/api/v1/endpoints"):
             call(shard.kubeconfig, "GET", path, {"User-Agent": f"{client}/1.0"})
 

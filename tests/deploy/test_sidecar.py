@@ -6,11 +6,13 @@ import yaml
 
 from kube_discovery_proxy import __version__
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
-from tests.deploy.installs import DEPLOY, IMAGE, INSTALLS, render
+from tests.deploy.installs import CONTROLLER as WORKLOAD
+from tests.deploy.installs import DEPLOY, IMAGE, INSTALLS, kustomize, render
 from tests.deploy.pod import Pod
 from tests.support import audit
-from tests.support.clients import call, cli_json
+from tests.support.clients import call, cli_json, fetch
 from tests.support.manifests import application, apply, config_map, create, install
+from tests.support.rig import total
 
 CONFIG_MAPS = "/api/v1/namespaces/argocd/configmaps"
 ACCOUNTS = "/api/v1/namespaces/argocd/serviceaccounts"
@@ -31,7 +33,7 @@ def clusters():
             binding = ("controller", "--clusterrole=cluster-admin", f"--user={CONTROLLER}")
             cluster.kubectl("create", "clusterrolebinding", *binding)
             install(cluster, "argoproj.io", "Application", "v1alpha1")
-            apply(cluster, application("shop", "extensions/v1beta1/Ingress/shop"))
+            apply(cluster, application("shop", "networking.k8s.io/v1/Ingress/shop", source="Helm"))
         yield {"1.21.2": old, "1.34.3": new}
 
 
@@ -74,6 +76,64 @@ def test_what_every_install_must_hold(name, tmp_path):
     assert {"name": "ARGOCD_FAKE_IN_CLUSTER", "value": "true"} in controller["env"]
     assert [mount["name"] for mount in controller["volumeMounts"]] == ["discovery-proxy-kubeconfig"]
     assert render(name, tmp_path, "compatible")[-1]["spec"]["template"] != template
+
+
+def test_the_four_sidecars_differ_only_where_they_must(tmp_path):
+    def normalized(name):
+        pod = render(name, tmp_path / name)[-1]["spec"]["template"]["spec"]
+        containers = {c["name"]: c for c in pod["initContainers"] + pod["containers"]}
+        sidecar = containers["discovery-proxy"]
+        sidecar["args"] = set(sidecar["args"])
+        if name == "native-sidecar":  # the kubelet stops it last, so it needs no delay
+            assert sidecar.pop("restartPolicy") == "Always"
+            sidecar["args"].add("--shutdown-delay=10")
+        if name == "operator":  # its policy is in variables, not in a file
+            sidecar["env"] = [e for e in sidecar["env"] if "KUBE_DISCOVERY" not in e["name"]]
+        else:
+            sidecar["args"].remove("--config=/etc/kube-discovery-proxy/policy.yaml")
+            assert sidecar["volumeMounts"].pop()["name"] == "discovery-proxy-policy"
+        return containers
+
+    first, *others = map(normalized, INSTALLS)
+    assert others == [first] * 3
+
+
+@pytest.mark.parametrize("name", ["sidecar", "native-sidecar"])
+def test_the_component_finds_a_controller_that_is_a_deployment_and_fails_without_one(
+    name, tmp_path
+):
+    stateful_set = render(name, tmp_path)[-1]
+    (tmp_path / "controller.yaml").write_text(
+        f"{WORKLOAD}---{WORKLOAD.replace('StatefulSet', 'Deployment')}"
+    )
+    (deployment,) = (item for item in kustomize(tmp_path) if item["kind"] == "Deployment")
+    assert deployment["spec"]["template"] == stateful_set["spec"]["template"]
+
+    (tmp_path / "controller.yaml").write_text(WORKLOAD.replace("name: argocd-", "name: my-"))
+    with pytest.raises(AssertionError, match="argocd-application-controller"):
+        kustomize(tmp_path)
+
+
+@pytest.mark.parametrize("name", INSTALLS)
+def test_a_bad_policy_does_not_take_the_controller_down(clusters, tmp_path, name):
+    cluster = clusters["1.21.2"]
+    pod = Pod(render(name, tmp_path, "compatibel"), tmp_path / "pod", cluster)
+    pod.containers["discovery-proxy"]["env"] += [
+        {"name": "KUBE_DISCOVERY_PROXY_KEEP_IN_USE", "value": "ture"},
+        {"name": "KUBE_DISCOVERY_PROXY_METRICS_PORT", "value": "tcp://10.0.0.1:80"},
+    ]
+    pod.project(token := token_for(cluster, "their-own"))
+    pod.initialize()
+    kubeconfig = Path(pod.env("argocd-application-controller")["KUBECONFIG"])
+    with pod.start() as sidecar:
+        sidecar.wait_for(lambda: pod.probe("startupProbe") and "bad_policy" in sidecar.output())
+        assert (
+            call(kubeconfig, "GET", "/apis", token=token).body == cluster.request("GET", "/apis")[1]
+        )
+        exposition = fetch(f"http://127.0.0.1:{pod.ports['7080']}/metrics")
+        assert total(exposition, "hiding_less", cause="bad_policy") == 1
+        for mistake in ("did you mean compatible?", "'ture' is neither true nor false"):
+            assert mistake in sidecar.output()
 
 
 def test_the_operators_removal_undoes_its_patch_and_images_have_this_version():

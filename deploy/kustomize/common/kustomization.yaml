@@ -8,4 +8,11 @@ configMapGenerator:
     files: [policy.yaml]
 
 patches:
+  # A patch with a target passes in silence when nothing matches. This one fails the build.
+  - patch: |
+      {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: argocd-application-controller}}
+  # With dynamic cluster distribution, the controller is a Deployment beside an empty StatefulSet.
   - path: controller.yaml
+    target: {group: apps, name: argocd-application-controller}
+  - path: sidecar.yaml
+    target: {group: apps, name: argocd-application-controller}

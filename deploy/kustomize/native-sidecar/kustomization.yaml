@@ -4,5 +4,3 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
 components: [../common]
-patches:
-  - path: sidecar.yaml

@@ -5,4 +5,10 @@ kind: Component
 
 components: [../common]
 patches:
-  - path: sidecar.yaml
+  - target: {group: apps, name: argocd-application-controller}
+    patch: |
+      - {op: test, path: /spec/template/spec/initContainers/1/name, value: discovery-proxy}
+      - {op: remove, path: /spec/template/spec/initContainers/1/restartPolicy}
+      # The kubelet signals all ordinary containers at once, and the controller must stop first.
+      - {op: add, path: /spec/template/spec/initContainers/1/args/-, value: --shutdown-delay=10}
+      - {op: move, from: /spec/template/spec/initContainers/1, path: /spec/template/spec/containers/0}

@@ -29,6 +29,14 @@ spec:
             summary: "The proxy in {{ $labels.pod }} gets no usable answer from the apiserver ({{ $labels.cause }})."
             description: The upstream_error events in its log give the cause and the remedy.
 
+        - alert: KubeDiscoveryProxyBadPolicy
+          expr: max by (namespace, pod) (kube_discovery_proxy_hiding_less{cause="bad_policy"}) == 1
+          labels:
+            severity: warning
+          annotations:
+            summary: "The policy in {{ $labels.pod }} has mistakes, so the proxy hides nothing."
+            description: The policy_mistake events in its log name each one.
+
         - alert: KubeDiscoveryProxyDown
           expr: up{job=~".*kube-discovery-proxy"} == 0 or absent(up{job=~".*kube-discovery-proxy"})
           for: 5m

@@ -24,9 +24,9 @@ spec:
           volumeMounts:
             - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
             - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
-      containers:
         - name: discovery-proxy
           image: kube-discovery-proxy
+          restartPolicy: Always
           args:
             - serve
             - --port=7443
@@ -34,7 +34,7 @@ spec:
             - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
             - --metrics-address=$(POD_IP),127.0.0.1
             - --metrics-port=7080
-            - --shutdown-delay=10 # the kubelet signals all ordinary containers at once
+            - --observe-on-bad-policy # or a typo would take the controller down
             - --config=/etc/kube-discovery-proxy/policy.yaml
           env:
             - name: POD_IP
