@@ -4,5 +4,6 @@ targetVersion: # the release to get ready for; empty means the one after the ser
 exclude: [] # group, group/version or group/version/Kind; each part may be a glob
 keep: []
 keepInUse: false
+protectCharts: true
 deny: none # none | removed | hidden
 removals: []

@@ -12,10 +12,23 @@ MOVED: dict[str, tuple[str, dict[str, str]]] = {
     "core.flags": ("core.flagging", {}),
     "core.policyfile": ("core.policy.file", {}),
     "core.rules": ("core.policy.rules", {}),
+    "core.usage": (
+        "core.plan.usage",
+        {
+            "LOCAL_SERVER": "core.destination.LOCAL_SERVER",
+            "Application": "core.applications.Application",
+            "Kustomization": "core.applications.Kustomization",
+            "Page": "sources.lists.Page",
+        },
+    ),
     "server.listener": ("runtime.http1", {}),
     "upstream.applications": (
         "sources.applications",
-        {"Scan": "sources.applications.ApplicationReader"},
+        {
+            "Scan": "sources.applications.ApplicationReader",
+            "MAX_PAGE_BYTES": "sources.lists.MAX_PAGE_BYTES",
+            "PAGE_SIZE": "sources.lists.PAGE_SIZE",
+        },
     ),
     "upstream.cluster": ("cluster.state", {}),
     "upstream.endpoint": ("credentials.endpoint", {}),

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from kube_discovery_proxy.commands import plan_table, report_table
 from kube_discovery_proxy.core import flagging, plan
+from kube_discovery_proxy.core.plan.usage import Usage
 from kube_discovery_proxy.core.report import Caller, Ledger
 from kube_discovery_proxy.core.request import classify
-from kube_discovery_proxy.core.usage import Usage
 from tests.support.served import judge
 
 

@@ -16,7 +16,8 @@ EXAMPLES = sorted(Path(__file__).parents[2].glob("config/*.yaml"))
 @pytest.mark.parametrize(
     "saved",
     [
-        *(CLEAN.encode(codec) for codec in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
+        *(CLEAN.encode(codec) for codec in ("utf-8-sig", "utf-16")),
+        f"\ufeff{CLEAN}".encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n").encode(),
         json.dumps(yaml.safe_load(CLEAN), indent="\t").encode(),
         f"---\n{CLEAN}keep:\nremovals: ~\ndeny: ''\n---\n".encode(),

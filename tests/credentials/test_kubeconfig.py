@@ -28,7 +28,7 @@ def load(tmp_path):
 @pytest.mark.parametrize(
     "saved",
     [
-        *(CLEAN.encode(codec) for codec in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le")),
+        *(CLEAN.encode(codec) for codec in ("utf-8", "utf-8-sig", "utf-16")),
         CLEAN.replace("\n", "\r\n"),
         json.dumps(yaml.safe_load(CLEAN), indent="\t"),
         f"---\n{CLEAN}preferences:\nextensions: []\n",

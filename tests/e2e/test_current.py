@@ -79,12 +79,13 @@ def test_an_old_chart_lives_on_under_the_policy_that_plan_prints(cluster, serve,
     plan, policy = ("plan", "--kubeconfig", cluster.kubeconfig()), tmp_path / "policy.yaml"
     helm(cluster.kubeconfig(), "install", "shop", chart(tmp_path / "chart", HPA % 2))
     upgrade = ("upgrade", "shop", chart(tmp_path / "chart", HPA % 3))
-    assert "no matches for kind" in helm(serve(cluster).kubeconfig, *upgrade, code=1).stderr
+    enforcing = serve(cluster, "--no-protect-charts").kubeconfig
+    assert "no matches for kind" in helm(enforcing, *upgrade, code=1).stderr
     assert cli_json(*plan, code=3)["uses"][0]["breaks"]
 
     policy.write_text(cli(*plan, "-o", "config").stdout)
     cli(*plan, "--config", policy)
-    config = serve(cluster, "--config", policy).kubeconfig
+    config = serve(cluster, "--config", policy, "--no-protect-charts").kubeconfig
     helm(config, *upgrade)
     assert cluster.kubectl("get", "hpa/shop", "-ojsonpath={.spec.maxReplicas}").stdout == "3"
     helm(config, "uninstall", "shop")
@@ -146,6 +147,7 @@ def test_run_is_a_gate_that_leaves_nothing_behind(through, kubectl, tmp_path):
     cli(*through, "--", *tolerant, "7", code=7)
     cli(*through, "--fail-on=never", "--", *tolerant, "0")
     cli(*through, "--fail-on=deprecated", "--", kubectl, "get", "endpoints", code=2)
+    assert "the proxy saw no request" in cli(*through, "true").stderr
     assert "cannot run no-such-program" in cli(*through, "no-such-program", code=1).stderr
 
 
@@ -153,9 +155,10 @@ def test_run_gates_helm(through, tmp_path):
     widget = "{apiVersion: ex.io/v1beta1, kind: Widget, metadata: {name: w}}"
     (tmp_path / "policy").write_text("{mode: compatible, removals: [ex.io/v1beta1]}")
     command = (helm_binary(), "upgrade", "--install", "widgets", chart(tmp_path / "chart", widget))
-    result = cli(*through, "--config", tmp_path / "policy", "-ojson", "--", *command, code=3)
+    flags = "--config", tmp_path / "policy", "-ojson", "--output-file", tmp_path / "report"
+    result = cli(*through, *flags, "--", *command, code=3)
     assert "STATUS: deployed" in result.stdout
-    report = json.loads(result.stderr[result.stderr.index("{\n") :])
+    report = json.loads((tmp_path / "report").read_text())
     assert report["blockers"] == ["ex.io/v1beta1/widgets"]
 
 

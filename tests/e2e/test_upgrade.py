@@ -126,7 +126,7 @@ def test_from_a_blocked_upgrade_to_a_finished_one(serve):
         (kept,) = keeping.wait_for(lambda: keeping.events("version_kept"))
         assert kept["api"] == "extensions/v1beta1"
         calls = audit.sweep(cluster, keeping.kubeconfig, "proxied")
-        assert not [api for api in audit.apis(calls) if api.startswith("extensions/")]
+        assert audit.removed_in(calls, "1.22") == {"extensions/v1beta1/ingresses"}  # it is in use
         assert "created" in apply(cluster, OLD_INGRESS, kubeconfig=keeping.kubeconfig).stdout
         table = cli("report", "--url", keeping.metrics_url, code=3).stdout
         for named in ("kubectl/", "default/shop", "(unnamed, in default)", "Blocked: 1.22", "GKE"):
@@ -135,7 +135,9 @@ def test_from_a_blocked_upgrade_to_a_finished_one(serve):
 
         apply(cluster, NEW_INGRESS, kubeconfig=keeping.kubeconfig)
         apply(cluster, application("store", "networking.k8s.io/v1/Ingress/shop"))
-        cli(*plan)
+        assert cli(*plan).stdout.startswith("Not clear yet")  # by the apiserver's own count
+        restarted = serve(cluster, "--keep-in-use")
+        assert not audit.removed_in(audit.sweep(cluster, restarted.kubeconfig, "proxied"), "1.22")
 
         default = serve(cluster)
         default.wait_for(lambda: default.events("cluster_read"))

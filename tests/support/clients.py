@@ -89,6 +89,18 @@ def call(config, method, target, headers=None, token=None):
         return Reply(response.status, response.headers, response.read())
 
 
+def capabilities(config):
+    """What Argo CD passes as --api-versions: every entry with list and watch, and its version."""
+    groups = call(config, "GET", "/apis").json()["groups"]
+    found = set()
+    for name in ("v1", *(v["groupVersion"] for group in groups for v in group["versions"])):
+        document = call(config, "GET", f"/{'apis' if '/' in name else 'api'}/{name}").json()
+        for entry in document["resources"]:
+            if {"list", "watch"} <= set(entry["verbs"]):
+                found |= {name, f"{name}/{entry['kind']}"}
+    return found
+
+
 def fetch(url):
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as page:
         return page.read().decode()

@@ -63,18 +63,43 @@ def install(sandbox, group, kind, *versions, plural=""):
     sandbox.apiserver.wait_for(listed)
 
 
-def application(name, *objects):
-    """An Argo CD Application that holds these objects, each as group/version/Kind/name."""
+def _resources(objects, **more):
     keys = ("group", "version", "kind", "name")
-    resources = [
-        dict(zip(keys, text.split("/"), strict=True), namespace="default") for text in objects
+    return [
+        dict(zip(keys, text.split("/"), strict=True), namespace="default", **more)
+        for text in objects
     ]
+
+
+def application(name, *objects, source="Directory", error="", last_sync=(), destination=None):
+    """An Argo CD Application with its status as 3.6 writes it. Objects are group/version/Kind/name.
+
+    During an error the source's type is absent, and the objects are the live ones, as watched.
+    """
+    status = {"resources": _resources(objects), "controllerNamespace": "default"}
+    if error:
+        status |= {"sync": {"status": "Unknown"}, "conditions": [{"type": error, "message": "git"}]}
+    else:
+        status |= {"sync": {"status": "Synced"}, "sourceType": source}
+    if last_sync:
+        status["operationState"] = {"syncResult": {"resources": _resources(last_sync)}}
     return {
         "apiVersion": "argoproj.io/v1alpha1",
         "kind": "Application",
         "metadata": {"name": name},
-        "spec": {"destination": {"server": "https://kubernetes.default.svc"}},
-        "status": {"resources": resources},
+        "spec": {"destination": destination or {"server": "https://kubernetes.default.svc"}},
+        "status": status,
+    }
+
+
+def flux(kind, name, *entries):
+    """A Kustomization or a HelmRelease. An entry is a pair of an id and a version."""
+    group = "helm" if kind == "HelmRelease" else "kustomize"
+    return {
+        "apiVersion": f"{group}.toolkit.fluxcd.io/v1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": "default"},
+        "status": {"inventory": {"entries": [{"id": key, "v": v} for key, v in entries]}},
     }
 
 

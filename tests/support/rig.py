@@ -71,6 +71,11 @@ class Rig:
     async def get(self, target, headers=(), token=None):
         return await self.call("GET", target, headers, token=token)
 
+    async def offer(self, headers=()):
+        """What aggregated discovery lists, each with whether a sweep takes it."""
+        reply = await self.get("/apis", {"Accept": served.AGGREGATED, **dict(headers)})
+        return served.offered(reply.json())
+
     async def probe(self, path):
         url = URL(self.proxy.metrics_url)
         streams = await asyncio.open_connection(url.host, url.port)

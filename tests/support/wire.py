@@ -1,6 +1,7 @@
 """HTTP/1.1 by hand, so that a test decides and sees every byte."""
 
 import asyncio
+import inspect
 import json
 from contextlib import suppress
 from dataclasses import dataclass
@@ -106,6 +107,8 @@ class Client(Peer):
 
 async def until(condition):
     async with asyncio.timeout(PATIENCE_SECONDS):
-        while not (value := condition()):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
             await asyncio.sleep(0.01)
-    return value

@@ -1,8 +1,11 @@
-"""Reading what a cluster serves."""
+"""Reading a cluster's release, and its catalog: the resources that each version serves."""
 
 import asyncio
-from collections.abc import Mapping
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -11,16 +14,34 @@ from kube_discovery_proxy.core import discovery, lifecycle
 from kube_discovery_proxy.core.api import Group, Resource, Version
 from kube_discovery_proxy.core.discovery import UnreadableError, group_path
 from kube_discovery_proxy.core.errors import UpstreamError
-from kube_discovery_proxy.core.release import Release
+from kube_discovery_proxy.core.release import Release, reached
 from kube_discovery_proxy.core.verdicts import Judge
-from kube_discovery_proxy.upstream.client import Headers, Upstream, body_of, own_headers
+from kube_discovery_proxy.runtime.single_flight import FreshFlights
+from kube_discovery_proxy.upstream.client import (
+    Headers,
+    Upstream,
+    body_of,
+    own_headers,
+    retry_after,
+)
 
-# How long one version may hold up the others. A healthy one answers in milliseconds.
+T = TypeVar("T")
+
+# How long one version may hold up a caller. A healthy one answers in milliseconds.
 PATIENCE_SECONDS = 1.5
+# The same for the proxy's own reading, which stands in for a caller's when the machine is busy.
+OWN_PATIENCE_SECONDS = 8
 CONCURRENT_READS = 32
+MAX_RETRIES = 10
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
 _ANY_FORM = ",".join([*map(_AGGREGATED.format, ("v2", "v2beta1")), "application/json"])
+_REMEDIES = {
+    403: "an apiserver that is starting refuses this for a moment; if it lasts, the user needs "
+    "the roles system:public-info-viewer and system:discovery",
+    429: "the apiserver is overloaded, or limits this user; try again",
+    **dict.fromkeys((500, 502, 503, 504), "the apiserver is starting or unwell; try again"),
+}
 
 Resources = Mapping[str, Resource]
 
@@ -40,46 +61,66 @@ async def read_release(upstream: Upstream) -> Release:
         minor = info.emulation_minor or info.minor
         return Release.parse(f"{info.major}.{minor}" if minor else info.git_version)
     except ValueError as error:
-        raise upstream.unreadable("/version", f"{error}; check the server's URL") from None
+        raise _unreadable(upstream, "/version", answer.status, error) from None
 
 
 async def read_catalog(upstream: Upstream, judge: Judge, *, everything: bool) -> dict[str, Group]:
     """All groups, with the proxy's own credentials."""
     catalog: dict[str, Group] = {}
+    reader = CatalogReader(upstream, judge, own_headers(), True, everything, patient=True)
     for path, group in (("/api", ""), ("/apis", None)):
         answer = await upstream.get(path, _ANY_FORM)
         try:
             if discovery.is_aggregated(answer.headers.get("Content-Type", "")):
                 catalog |= discovery.read_aggregated(body_of(answer))
             else:
-                survey = CatalogReader(
-                    upstream, judge, own_headers(), lend=True, everything=everything
-                )
-                catalog |= await survey.read(discovery.read_groups(body_of(answer), group))
+                catalog |= await reader.read(discovery.read_groups(body_of(answer), group))
         except UnreadableError as error:
-            raise upstream.unreadable(path, error) from None
+            raise _unreadable(upstream, path, answer.status, error) from None
     return catalog
+
+
+def _unreadable(upstream: Upstream, path: str, status: int, error: Exception) -> UpstreamError:
+    remedy = _REMEDIES.get(status, "check the server's URL")
+    return upstream.unreadable(path, f"{error}; {remedy}")
+
+
+class _Reading(NamedTuple):
+    # 0 for no usable answer.
+    status: int
+    value: Any = None
+    wait: int | None = None
 
 
 @dataclass(frozen=True)
 class CatalogReader:
-    """The further reads that legacy discovery needs, since no one document tells all."""
+    """The further reads that legacy discovery needs, since no one document tells all.
+
+    Readers with the same `flights` share any read that began after their own `asked_at`. The
+    documents are the same for every user, but a refusal is not, so it is never taken from another.
+    """
 
     upstream: Upstream
     judge: Judge
     headers: Headers
+    # Whether the reads go under the proxy's own credentials.
     lend: bool
     # Also the versions on which the policy can have no effect.
     everything: bool = False
-    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONCURRENT_READS))
+    # For the proxy's own reads, which wait longer, and again when the apiserver says to.
+    patient: bool = False
+    flights: FreshFlights[_Reading] = field(default_factory=lambda: FreshFlights(CONCURRENT_READS))
+    asked_at: float = field(default_factory=time.monotonic)
+    # The groups whose list of versions could not be read, so that what is known of them is a guess.
+    guessed: set[str] = field(default_factory=set)
 
     async def versions_of(self, group: str) -> list[str]:
         """A group's versions, the preferred one first."""
-        try:
-            body = await self._get(group_path(group))
-            return discovery.read_groups(body, group)[group] if body is not None else []
-        except UnreadableError:
-            return [version.name for version in self.judge.catalog.get(group, ())]
+        reading = await self._get(group_path(group), partial(discovery.read_groups, group=group))
+        if reading.status in (200, 404):
+            return list(reading.value[group]) if reading.value else []
+        self.guessed.add(group)
+        return [version.name for version in self.judge.catalog.get(group, ())]
 
     async def with_twins(self, group: str, versions: list[str]) -> dict[str, list[str]]:
         """A group, and those that have the new names of its twins."""
@@ -108,22 +149,52 @@ class CatalogReader:
         }
 
     async def _resources(self, group: str, version: str) -> Resources | None:
-        try:
-            body = await self._get(f"{group_path(group)}/{quote(version, safe='')}")
-            # A version that has just gone must not go on hiding its resources in the others.
-            return discovery.read_resources(body) if body is not None else {}
-        except UnreadableError:
-            return None
+        path = f"{group_path(group)}/{quote(version, safe='')}"
+        reading = await self._get(path, discovery.read_resources)
+        if reading.status == 404:
+            return _just_removed(group, version, self.judge.server)
+        resources: Resources | None = reading.value
+        return resources
 
-    async def _get(self, path: str) -> bytes | None:
-        """None for a 404."""
+    async def _get(self, path: str, parse: Callable[[bytes], T]) -> _Reading:
+        fetch: Callable[[], Awaitable[_Reading]] = partial(self._fetch, path, parse)
+        reading, own = await self.flights.share(path, self.asked_at, fetch)
+        if not own and reading.status in (401, 403, 429):
+            reading = await self.flights.alone(fetch)
+        for _ in range(MAX_RETRIES if self.patient else 0):
+            if reading.wait is None:
+                break
+            await asyncio.sleep(reading.wait)
+            reading = await self.flights.alone(fetch)
+        return reading
+
+    async def _fetch(self, path: str, parse: Callable[[bytes], T]) -> _Reading:
         try:
-            async with self._slots, asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(OWN_PATIENCE_SECONDS if self.patient else PATIENCE_SECONDS):
                 answer = await self.upstream.read(path, self.headers, lend=self.lend)
-        except TimeoutError:
-            raise UnreadableError("no answer") from None
+            if answer.status != 200:
+                return _Reading(answer.status, wait=retry_after(answer))
+            return _Reading(200, parse(answer.body))
+        except (TimeoutError, UnreadableError):
+            return _Reading(0)
         except UpstreamError as error:
             if not error.sent:
                 raise  # the apiserver itself is away, and old readings must not stand in for it
-            raise UnreadableError(str(error)) from None
-        return None if answer.status == 404 else body_of(answer)
+            return _Reading(0)
+
+
+def _just_removed(group: str, version: str, server: Release | None) -> Resources:
+    """The resources of a version that one answer lists, and the next says is gone.
+
+    In mid-upgrade, the old members of a control plane serve what the new ones have removed. Any
+    other such version counts as empty, so that it does not go on hiding its resources elsewhere.
+    """
+    if server is None:
+        return {}
+    return {
+        api.resource: Resource(row.kind, watchable=True)
+        for api, row in lifecycle.TABLE.items()
+        if api[:2] == (group, version)
+        and reached(server, row.removed_in)
+        and lifecycle.is_removed(api, server.next())
+    }

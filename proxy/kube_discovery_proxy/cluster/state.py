@@ -3,52 +3,67 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import msgspec
 from cachetools import LRUCache, TTLCache
 
-from kube_discovery_proxy.cluster.catalog import read_catalog, read_release
+from kube_discovery_proxy.cluster.applications import ApplicationWatch
+from kube_discovery_proxy.cluster.catalog import CatalogReader, read_catalog, read_release
+from kube_discovery_proxy.cluster.notices import Notices
 from kube_discovery_proxy.core import flagging, warning
-from kube_discovery_proxy.core.api import Api, Catalog, api_version, fill_unread
+from kube_discovery_proxy.core.api import Api, Catalog, fill_unread
+from kube_discovery_proxy.core.destination import ClusterNames
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.lifecycle import Lifecycle
-from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.policy import Policy, advice
+from kube_discovery_proxy.core.release import Release, target_for
 from kube_discovery_proxy.core.report import Ledger, Report
-from kube_discovery_proxy.core.text import clip
-from kube_discovery_proxy.core.usage import Usage
 from kube_discovery_proxy.core.verdicts import Judge, State
 from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.runtime.single_flight import SingleFlight
-from kube_discovery_proxy.sources.applications import ApplicationReader
+from kube_discovery_proxy.runtime.supervise import supervise, wait_at_most
 from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.telemetry.metrics import Metrics
-from kube_discovery_proxy.upstream.client import Upstream
+from kube_discovery_proxy.upstream.client import Upstream, own_headers
 
 # These readings only judge requests. Discovery answers never come from them.
 RELEASE_SECONDS = 15
 CATALOG_SECONDS = 60
 RETRY_SECONDS = 1
-MAX_RETRY_SECONDS = 30
+MAX_RETRY_SECONDS = 15
+# In mid-upgrade, members of two releases answer in turn. The newer counts until it has not been
+# heard from for this long, which only a rollback brings about.
+ROLLBACK_SECONDS = 600
 # An outage is logged when it starts and then this often, not once per request.
 REPEAT_FAILURE_SECONDS = 300
 
 
 class Cluster:
     def __init__(self, endpoint: Endpoint, policy: Policy, metrics: Metrics) -> None:
+        self.names = ClusterNames.local(endpoint.url)
+        self.log = log
         self.upstream = Upstream(endpoint, self._failed)
-        self.judge = Judge(policy.for_cluster(endpoint.urls), target=policy.target_version)
+        self.applications = ApplicationWatch(self.upstream, self._loop_failed)
+        self.judge = Judge(policy.for_cluster(self.names.servers), target=policy.target_version)
         self.ledger = Ledger(time.time())
+        self.notices = Notices(self.log)
         self.metrics = metrics
         # Set once discovery has been read, and keepInUse's scan has been tried.
         self.ready = asyncio.Event()
+        # False from a bug in the loop that reads the cluster, until it has read it again.
+        self.current = True
         self.refresh = SingleFlight(self._refresh)
         self._catalog_read_at = 0.0
         self._read_once = asyncio.Event()
         self._changed = asyncio.Event()
+        self._releases: TTLCache[Release, bool] = TTLCache(8, ROLLBACK_SECONDS)
         self._warned: LRUCache[Api, Lifecycle] = LRUCache(1024)
+        self._unrelated: LRUCache[str, bool] = LRUCache(64)
         self._failures: TTLCache[str, bool] = TTLCache(16, REPEAT_FAILURE_SECONDS)
+        self.judge = self.judge.depending_on(self.applications.needs(self.names))
+        metrics.notices = lambda: self.notices.current
         for state in (State.HIDDEN, State.UNWATCHED):
             metrics.hidden_resources.labels(state.value).set_function(partial(self._count, state))
 
@@ -56,66 +71,104 @@ class Cluster:
         """Keep the readings current, until cancelled."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._follow_readings())
+                tasks.create_task(supervise("discovery", self._follow_readings, self._loop_failed))
                 tasks.create_task(self._keep_in_use())
         finally:
             await self.refresh.cancel()
 
     async def known(self, *, lend: bool) -> None:
-        """Hold a request until the first reading, and fail it only if it must fail."""
+        """Hold a request until the cluster has been read once, and fail it only if it must fail.
+
+        `lend` says whether the request is to go under the proxy's own credentials.
+        """
         if self._read_once.is_set():
             return
         try:
             await self.refresh()
         except UpstreamError as error:
-            same_fate = not error.sent and (lend or error.cause != "credentials")
-            if same_fate or self.judge.policy.denies:
+            would_fail_too = not error.sent and (lend or error.cause != "credentials")
+            if would_fail_too or self.judge.policy.denies:
                 # Whatever became of the reading, no byte of the waiting request has left.
                 raise UpstreamError("connect" if error.sent else error.cause, str(error)) from None
 
     def learn(self, fresh: Catalog, *, all_groups: bool = False) -> Judge:
         """Take in a reading of some groups, or of all but the core group, and judge by it."""
+        before, judge = self.judge, self.judge_by(fresh, all_groups=all_groups)
+        if judge is not before:
+            self.judge = judge
+            self._changed.set()
+            for group in judge.catalog.keys() - before.catalog.keys():
+                self.applications.look_for(group)
+        return judge
+
+    def judge_by(self, fresh: Catalog, *, all_groups: bool = False) -> Judge:
+        """As `learn`, for a reading that must change nothing for other callers."""
         known = self.judge.catalog
         kept = {name: known[name] for name in known if not (all_groups and name)}
         catalog = {
             name: group for name, group in (kept | fill_unread(fresh, known)).items() if group
         }
-        if catalog != known:
-            self.judge = replace(self.judge, catalog=catalog)
-            self._changed.set()
-        return self.judge
+        return self.judge if catalog == known else replace(self.judge, catalog=catalog)
 
-    def flag(self, api: Api) -> flagging.Flag | None:
-        return flagging.flag(self.judge, api, self._warned.get(api))
+    async def reread(self, group: str) -> Judge | None:
+        """The judge by a new reading of one group, or None if not all of it could be read."""
+        reader = CatalogReader(self.upstream, self.judge, own_headers(), lend=True)
+        fresh = await reader.read(await reader.with_twins(group, await reader.versions_of(group)))
+        policy = self.judge.policy
+        unread = (
+            version.resources is None and not policy.excluding(name, version.name)
+            for name, versions in fresh.items()
+            for version in versions
+        )
+        return None if reader.guessed or any(unread) else self.learn(fresh)
+
+    def flag(self, api: Api, judge: Judge | None = None) -> flagging.Flag | None:
+        return flagging.flag(judge or self.judge, api, self._warned.get(api))
 
     def hear(self, api: Api, warnings: Sequence[str], *, read: bool, success: bool) -> bool:
-        """Learn from a response's warnings, and say whether they call the API deprecated."""
-        said = warning.deprecation(warnings, api, read=read) if warnings else None
+        """Learn from a response's Warning headers, and say whether they deprecate the API."""
+        said = None
+        if warnings:
+            related = [text for text in warnings if text not in self._unrelated]
+            said = warning.deprecation(related, api, read=read and success)
         if said:
             # So that writes are flagged too, where a CRD's own wording could be about a field.
             self._warned[api] = said
-        elif read and success:
+        elif read and success and self._warned:
             self._warned.pop(api, None)
         return said is not None
 
+    def ignore_warnings(self, warnings: Sequence[str]) -> None:
+        """These came with a request for no API, so they are about the caller."""
+        self._unrelated.update(dict.fromkeys(warnings, True))
+
     def report(self) -> Report:
-        return self.ledger.report(self.judge.server, self.judge.horizon, time.time())
+        report = self.ledger.report(self.judge.server, self.judge.horizon, time.time())
+        return msgspec.structs.replace(report, hiding_less=self.notices.current)
 
     async def _refresh(self) -> None:
         policy, before = self.judge.policy, self.judge.server
-        server = await read_release(self.upstream)
+        self._releases[await read_release(self.upstream)] = True
+        server = max(self._releases)
         if server != before or time.monotonic() > self._catalog_read_at + CATALOG_SECONDS:
-            catalog = await read_catalog(self.upstream, self.judge, everything=False)
-            self.learn(catalog, all_groups=True)
+            reading = replace(self.judge, server=server)
+            self.learn(
+                await read_catalog(self.upstream, reading, everything=False), all_groups=True
+            )
             self._catalog_read_at = time.monotonic()
         if server != before:
             # With `deny`, a target that moved on would refuse what a controller is still watching.
-            fixed = policy.target_version or (self.judge.target if policy.denies else None)
-            self.judge = replace(self.judge, server=server, target=fixed or server.next())
-            log.info("cluster_read", server=str(server), target=str(self.judge.target))
+            fixed = self.judge.target if policy.denies else policy.target_version
+            self.judge = replace(self.judge, server=server, target=target_for(server, fixed))
+            self.log.info("cluster_read", server=str(server), target=str(self.judge.target))
             for rule in policy.unmatched(self.judge.catalog):
-                log.warning("rule_matches_nothing", rule=rule.text)
+                self.log.warning("rule_matches_nothing", rule=rule.text)
+            for doubt in advice.warnings(policy, self.judge.catalog):
+                self.log.warning("rule_warning", **doubt._asdict())
         self._read_once.set()
+        self.current = True
+        if self.ready.is_set():
+            self.notices.update(self.judge)
 
     async def _follow_readings(self) -> None:
         failures = 0
@@ -125,51 +178,43 @@ class Cluster:
                 await self.refresh()
             except UpstreamError:
                 failures += 1
-                await asyncio.sleep(min(failures * RETRY_SECONDS, RELEASE_SECONDS))
+                await asyncio.sleep(min(failures * RETRY_SECONDS, MAX_RETRY_SECONDS))
                 continue
+            except Exception:
+                self.current = False
+                raise
             if failures:
-                log.info("upstream_recovered")
+                self.log.info("upstream_recovered")
                 self._failures.clear()
                 failures = 0
             await asyncio.sleep(RETRY_SECONDS)
             # An upgrade shows as a failure or as other discovery, long before the next poll.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), RELEASE_SECONDS)
+            await wait_at_most(self._changed, RELEASE_SECONDS)
 
     async def _keep_in_use(self) -> None:
         await self._read_once.wait()
-        delay = RETRY_SECONDS
-        while self.judge.policy.keep_in_use and (problem := await self._scan()):
+        if not self.judge.policy.keep_in_use:
             self.ready.set()
-            log.warning("keep_in_use_pending", acting_as="compatible", message=problem, retry=delay)
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, MAX_RETRY_SECONDS)
-        self.ready.set()
+            return
+        self.applications.listeners.append(self._take_needs)
+        await self.applications.follow()
 
-    async def _scan(self) -> str:
-        """What went wrong, if anything."""
-        usage = Usage(self.upstream.endpoint.url)
-        try:
-            await ApplicationReader(self.upstream, usage).run()
-        except UpstreamError as error:
-            return str(error)
-        if not usage.complete:
-            return " ".join([*usage.gaps, "Grant that, or turn keepInUse off."])
-        in_use = usage.versions()
-        self.judge = replace(self.judge, in_use=in_use)
-        for (group, version), name in sorted(in_use.items()):
-            log.info("version_kept", api=clip(api_version(group, version)), application=name)
-        log.info(
-            "keep_in_use_scanned", applications=usage.applications, message=" ".join(usage.gaps)
-        )
-        return ""
+    def _take_needs(self) -> None:
+        needs = self.applications.needs(self.names)
+        if needs != self.judge.needs or not self.ready.is_set():
+            self.judge = self.judge.depending_on(needs)
+            self.notices.update(self.judge)
+            self.ready.set()
 
     def _failed(self, error: UpstreamError) -> None:
         self.metrics.upstream_errors.labels(error.cause).inc()
         self._changed.set()
         if str(error) not in self._failures:
             self._failures[str(error)] = True
-            log.error("upstream_error", cause=error.cause, message=str(error))
+            self.log.error("upstream_error", cause=error.cause, message=str(error))
+
+    def _loop_failed(self, name: str) -> None:
+        self.metrics.background_failures.inc()
 
     def _count(self, state: State) -> int:
         verdicts = self.judge.served() if self.judge.policy.filters else ()

@@ -1,9 +1,11 @@
 """The flags that commands share, and the values that they turn into."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,10 +35,32 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+class _Option(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        # A Service named like the proxy gives every pod KUBE_DISCOVERY_PROXY_PORT=tcp://10.0.0.1:80.
+        value = super().resolve_envvar_value(ctx)
+        return None if value and re.fullmatch(r"(tcp|udp|sctp)://\S+:\d+", value) else value
+
+
+class _PolicyOption(_Option):
+    """Its variable stays one text, which the policy's reader splits and checks with the rest."""
+
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        value = self.resolve_envvar_value(ctx)
+        return [value] if value and self.multiple else value
+
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        return value if isinstance(value, str) else super().type_cast_value(ctx, value)
+
+
 def option(*names: str, **settings: Any) -> Callable[[F], F]:
     """A flag with its variable, which is the same for every command."""
     name = names[-1].partition("/")[0].removeprefix("--").replace("-", "_")
+    settings.setdefault("cls", _Option)
     return click.option(*names, envvar=f"KUBE_DISCOVERY_PROXY_{name.upper()}", **settings)
+
+
+_setting = partial(option, cls=_PolicyOption)
 
 
 def choice(*values: str) -> click.Choice[str]:
@@ -65,20 +89,25 @@ cluster = _together(
 # Taken as text, so that their mistakes are reported together with those of the file.
 policy = _together(
     option("--config", type=_PATH, help="The policy file."),
-    option(
+    _setting(
         "--mode", metavar=f"[{'|'.join(Mode)}]", help="Which versions stay. Default: preferred."
     ),
-    option(
+    _setting(
         "--exclude", metavar="RULE", multiple=True, help="Hide group[/version[/kind]]. Repeats."
     ),
-    option("--keep", metavar="RULE", multiple=True, help="Never hide or deny this. Repeats."),
-    option(
+    _setting("--keep", metavar="RULE", multiple=True, help="Never hide or deny this. Repeats."),
+    _setting(
         "--keep-in-use/--no-keep-in-use",
         default=None,
-        help="Keep the versions that Argo CD and Flux applications use at start-up.",
+        help="Keep what Argo CD and Flux applications depend on.",
     ),
-    option("--deny", metavar=f"[{'|'.join(Deny)}]", help="Which calls get a 403. Default: none."),
-    option(
+    _setting(
+        "--protect-charts/--no-protect-charts",
+        default=None,
+        help="Show every version where a Helm chart may test for it. Default: on.",
+    ),
+    _setting("--deny", metavar=f"[{'|'.join(Deny)}]", help="Which calls get a 403. Default: none."),
+    target_version := _setting(
         "-t",
         "--target-version",
         metavar="RELEASE",
@@ -159,10 +188,11 @@ def read_policy(flags: Flags) -> Policy:
         "deny": "deny",
         "targetVersion": "target_version",
         "keepInUse": "keep_in_use",
+        "protectCharts": "protect_charts",
     }
-    given = {key: [str(flags[name])] for key, name in single.items() if flags[name] is not None}
+    given = {key: [str(flags[name])] for key, name in single.items() if flags.get(name) is not None}
     return policyfile.read(
-        data, str(path), given | {key: flags[key] for key in ("exclude", "keep")}
+        data, str(path), given | {key: flags.get(key, ()) for key in ("exclude", "keep")}
     )
 
 

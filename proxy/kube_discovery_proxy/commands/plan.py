@@ -12,9 +12,11 @@ from kube_discovery_proxy.cluster import catalog
 from kube_discovery_proxy.commands import options, output
 from kube_discovery_proxy.core import plan as planning
 from kube_discovery_proxy.core.errors import UpstreamError
+from kube_discovery_proxy.core.plan.usage import Usage
 from kube_discovery_proxy.core.policy import Policy
 from kube_discovery_proxy.core.policy import file as policyfile
-from kube_discovery_proxy.core.usage import Usage
+from kube_discovery_proxy.core.release import target_for
+from kube_discovery_proxy.core.text import printable
 from kube_discovery_proxy.core.verdicts import Judge
 from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.runtime import loop
@@ -49,19 +51,22 @@ def plan(**flags: Any) -> int:
     judge, usage, metrics = loop.run(_read(endpoint, policy, flags["namespace"]))
 
     if flags["output"] == "config":
-        judge = replace(judge, policy=planning.keeping(judge, usage))
-        click.echo(policyfile.write(judge.policy), nl=False)
-        for gap in usage.gaps:
-            click.echo(f"Warning: {gap}", err=True)
+        kept = planning.keeping(judge, usage)
+        added = kept.keep[len(judge.policy.keep) :]
+        # With the entries for other clusters too, which the judge's policy has set aside.
+        click.echo(policyfile.write(replace(policy, keep=(*policy.keep, *added))), nl=False)
+        judge = replace(judge, policy=kept)
     result = planning.make(judge, usage, metrics)
     if flags["output"] == "table":
         from kube_discovery_proxy.commands import plan_table
 
         plan_table.show(result)
-    elif flags["output"] != "config":
+    elif flags["output"] == "config":
+        for line in (*result.not_read, *result.rule_warnings):
+            click.echo(f"Warning: {printable(line)}", err=True)
+    else:
         output.dump(result, flags["output"])
-    deprecated = any(use.problem == "deprecated" for use in result.uses)
-    return options.exit_code(flags, blocked=result.blocked, deprecated=deprecated)
+    return options.exit_code(flags, blocked=result.blocked, deprecated=result.deprecated)
 
 
 async def _read(
@@ -70,15 +75,14 @@ async def _read(
     async with aclosing(Upstream(endpoint)) as upstream:
         server = await catalog.read_release(upstream)
         policy = policy.for_cluster(endpoint.urls)
-        judge = Judge(policy, server=server, target=policy.target_version or server.next())
+        judge = Judge(policy, server=server, target=target_for(server, policy.target_version))
         judge = replace(judge, catalog=await catalog.read_catalog(upstream, judge, everything=True))
 
         usage = Usage(endpoint.url, cache(partial(planning.concerns, planning.enforcing(judge))))
         await _scan(upstream, usage, namespaces)
-        if not usage.complete:
-            usage.gaps.append("Name the namespaces that you may read with -n.")
-        elif policy.keep_in_use:
-            judge = replace(judge, in_use=usage.versions())
+        pending = "" if usage.complete else "Name the namespaces that you may read with -n."
+        usage.gaps += filter(None, [pending])
+        judge = judge.depending_on(replace(usage.needs(), pending=pending))
         return judge, usage, await _metrics(upstream, usage)
 
 

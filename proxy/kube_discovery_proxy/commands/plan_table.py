@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from kube_discovery_proxy.commands.screen import MAX_LISTED, Screen, count, some
 from kube_discovery_proxy.core.api import api_version
-from kube_discovery_proxy.core.plan import Plan, Sweep, Use
+from kube_discovery_proxy.core.plan import Outcome, Plan, Sweep, Use
+from kube_discovery_proxy.core.release import Release
 
 # A cluster with hundreds of CRDs would push what the user must do off the screen.
 MAX_CHANGES = 30
@@ -12,12 +13,7 @@ MAX_CHANGES = 30
 
 def show(plan: Plan) -> None:
     screen = Screen()
-    upgrade = f"{plan.server} to {plan.target}"
-    if plan.blocked:
-        things = count(len(plan.sweeps) + sum(use.blocks for use in plan.uses), "thing")
-        screen.heading(f"Blocked: {things} to fix for the upgrade from {upgrade}.", "red")
-    else:
-        screen.heading(f"Nothing that was read blocks the upgrade from {upgrade}.", "green")
+    _verdict(screen, plan)
     read = f"{count(plan.applications_read, 'application')} read, in mode {plan.policy['mode']}."
     screen.line(read + (' See also "Not read" below.' if plan.not_read else ""))
 
@@ -32,17 +28,40 @@ def show(plan: Plan) -> None:
             ("api", "removed in", "by the target"),
             [(r.api, r.removed_in, "yes" if r.removed_by_target else "") for r in plan.requested],
         )
+    screen.hiding_less(plan.hiding_less)
     _changes(screen, plan)
+    screen.bullets("Rules to look at", plan.rule_warnings)
     screen.bullets("Rules that match nothing", plan.unmatched_rules)
     screen.bullets("Not read", plan.not_read)
     screen.bullets("What a plan cannot see", plan.blind_spots)
 
 
+def _verdict(screen: Screen, plan: Plan) -> None:
+    ahead = Release.parse(plan.target) > Release.parse(plan.server)
+    goal = f"the upgrade from {plan.server} to {plan.target}"
+    goal = goal if ahead else f"{plan.server}, which has reached the target {plan.target}"
+    if plan.blocked:
+        things = count(len(plan.sweeps) + sum(use.blocks for use in plan.uses), "thing")
+        screen.heading(f"Blocked: {things} to fix for {goal}.", "red")
+    elif called := sum(entry.removed_by_target for entry in plan.requested):
+        screen.heading(
+            f"Not clear yet: no application or sweep stands against {goal}, but someone has "
+            f"called {count(called, 'API')} that the target removes.",
+            "yellow",
+        )
+    elif plan.outcome is Outcome.UNCERTAIN:
+        screen.heading(f"Not all was read. Nothing that was read blocks {goal}.", "yellow")
+    else:
+        screen.heading(f"Nothing that was read blocks {goal}.", "green")
+
+
 def _sweep(screen: Screen, sweep: Sweep) -> None:
     screen.action(f"Stop the sweep of {sweep.api}", blocks=True)
-    when = f"{sweep.removed_in} removes it" if sweep.removed_in else "It is listed under removals"
-    screen.line(f"{when}, and controllers would still list and watch it. Add:")
-    screen.line(f"exclude: [{', '.join(sweep.exclude)}]", indent=4)
+    when = f"{sweep.removed_in} removes it" if sweep.removed_in else "Its vendor removes it"
+    when += ", and controllers would still list and watch it."
+    screen.line(f"{when} Add:" if sweep.exclude else when)
+    if sweep.exclude:
+        screen.line(f"exclude: [{', '.join(sweep.exclude)}]", indent=4)
     if sweep.warning:
         screen.line(sweep.warning)
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from kube_discovery_proxy.commands.screen import MAX_LISTED, Screen, count, some
 from kube_discovery_proxy.core.flagging import Status
 from kube_discovery_proxy.core.report import ApiRow, CallerRow, Report
+from kube_discovery_proxy.core.verdicts import Remover
 
 
 def show(report: Report, *, stderr: bool) -> None:
@@ -13,19 +14,29 @@ def show(report: Report, *, stderr: bool) -> None:
     for row in report.apis:
         _api(screen, row)
 
-    target = report.target or "the target"
-    if report.blockers:
-        screen.heading(f"Blocked: {target} removes {some(report.blockers)}.", "red")
-    elif report.target:
-        screen.heading(f"No call so far blocks {target}.", "green")
-    else:
+    screen.hiding_less(report.hiding_less)
+
+    blockers = [row for row in report.apis if row.status is Status.REMOVED]
+    by_vendor = [str(row.api) for row in blockers if row.removed_by == Remover.VENDOR]
+    by_target = [str(row.api) for row in blockers if row.removed_by != Remover.VENDOR]
+    if blockers:
+        causes = [f"{report.target or 'the target'} removes {some(by_target)}"] if by_target else []
+        causes += [f"a vendor removes {some(by_vendor)}"] if by_vendor else []
+        screen.heading(f"Blocked: {', and '.join(causes)}.", "red")
+    elif not report.target:
         screen.heading("No verdict: the proxy has not reached the cluster. See its log.", "yellow")
+    elif report.requests == 0:
+        screen.heading("No verdict: the proxy saw no request.", "yellow")
+        screen.line("The client made none, or does not use the kubeconfig that the proxy wrote.")
+    else:
+        screen.heading(f"No call so far blocks {report.target}.", "green")
     since = _time(report.watching_since)
     screen.line(f"Watching for {_duration(report.watching_seconds)}, since {since}.")
-    for cloud, window in (("GKE", "30 days"), ("AKS", "12 hours")):
-        screen.line(
-            f"{cloud}'s {window} are clean on {_time(report.clean_at[cloud])} at the earliest."
-        )
+    # The clouds count only calls to what Kubernetes removes.
+    if by_target or (report.target and report.requests != 0 and not by_vendor):
+        screen.line(f"GKE can resume automatic upgrades on {_time(report.clean_at['GKE'])}.")
+        screen.line(f"AKS can allow the upgrade on {_time(report.clean_at['AKS'])}.")
+        screen.line("Any further call to an API that the target removes puts both off.")
     screen.line(report.scope)
 
 
@@ -35,7 +46,8 @@ def _api(screen: Screen, row: ApiRow) -> None:
     removed = row.status is Status.REMOVED
     screen.action(action, blocks=removed)
     if removed:
-        what = f"Removed in {row.removed_in}" if row.removed_in else "Listed under removals"
+        by_vendor = row.removed_by == Remover.VENDOR or not row.removed_in
+        what = "Removed by its vendor" if by_vendor else f"Removed in {row.removed_in}"
     else:
         what = row.status.value.capitalize()
         what += f", removed in {row.removed_in}" if row.removed_in else ""

@@ -4,8 +4,9 @@ import asyncio
 import os
 import shutil
 import signal
+import sys
 import tempfile
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,12 @@ _SIGNALLED = 128
 @options.cluster
 @options.policy
 @options.output()
+@options.option(
+    "--output-file",
+    type=click.File("w", encoding="utf-8", lazy=False),
+    metavar="PATH",
+    help="Write the report here, apart from what the command prints.",
+)
 @options.fail_on
 @options.logging("error")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -41,6 +48,11 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
     """Run one command through a private proxy, then print what was flagged.
 
     The report goes to stderr. If the command fails, so does this, with the same exit code.
+
+    This is no dry run. A chart that tests .Capabilities.APIVersions for a hidden entry stops
+    rendering objects, which an upgrade then deletes. By default Helm itself is shown every version.
+    Another tool that renders charts, such as Terraform or Pulumi, may not be: give it --mode
+    compatible.
     """
     options.start_logging(flags)
     policy = options.read_policy(flags)
@@ -56,7 +68,8 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
         )
         loop.raise_open_file_limit()
         code, result = loop.run(_run(command, endpoint, policy, listening))
-    verdict = report.show(result, flags, stderr=True)
+    with redirect_stderr(flags["output_file"] or sys.stderr):
+        verdict = report.show(result, flags, stderr=True)
     return code or verdict
 
 

@@ -8,10 +8,13 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from kube_discovery_proxy.core.hiding_less import Notice
+from kube_discovery_proxy.core.text import count as count
 from kube_discovery_proxy.core.text import printable
 
 MAX_WIDTH = 110
 MAX_LISTED = 10
+MAX_BULLETS = 20
 
 
 class Screen:
@@ -48,8 +51,14 @@ class Screen:
     def bullets(self, heading: str, items: Sequence[str]) -> None:
         if items:
             self.heading(heading)
-        for item in items:
+        for item in items[:MAX_BULLETS]:
             self.line(f"- {item}")
+        if len(items) > MAX_BULLETS:
+            self.line(f"And {len(items) - MAX_BULLETS} more; -o json lists all.")
+
+    def hiding_less(self, notices: Sequence[Notice]) -> None:
+        lines = [f"{notice.message} {notice.next_step}" for notice in notices]
+        self.bullets("Why discovery shows more than the mode asks", lines)
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table = Table(box=None, pad_edge=False, header_style="dim")
@@ -64,7 +73,3 @@ class Screen:
 def some(names: Sequence[str], limit: int = MAX_LISTED) -> str:
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

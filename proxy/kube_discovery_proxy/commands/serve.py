@@ -10,8 +10,10 @@ import click
 
 from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.commands import options
+from kube_discovery_proxy.core import hiding_less
 from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.policy import Mode, Policy
+from kube_discovery_proxy.core.policy.file import PolicyError
 from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.server import access
@@ -33,16 +35,21 @@ from kube_discovery_proxy.telemetry.metrics import Metrics
     metavar="SECONDS",
     help="Keep serving this long after SIGTERM, so that the controller can stop first.",
 )
+@options.option(
+    "--observe-on-bad-policy",
+    is_flag=True,
+    help="If the policy has mistakes, log them and serve as in observe. For a sidecar.",
+)
 @options.logging("info")
 def serve(**flags: Any) -> None:
     """Run the proxy."""
     sink = options.start_logging(flags)
-    policy = options.read_policy(flags)
+    policy, valid = _read_policy(flags)
     endpoint = options.read_endpoint(flags)
     listening = options.read_listening(flags, endpoint)
     loop.raise_open_file_limit()
     metrics = Metrics(lambda: sink.dropped)
-    loop.run(_serve(endpoint, policy, listening, metrics, flags["shutdown_delay"]))
+    loop.run(_serve(endpoint, policy, listening, metrics, flags["shutdown_delay"], valid))
 
 
 @click.command()
@@ -60,8 +67,25 @@ def init(**flags: Any) -> None:
     log.info("initialized", url=entry.url, kubeconfig=str(entry.kubeconfig))
 
 
+def _read_policy(flags: options.Flags) -> tuple[Policy, bool]:
+    """The policy, and whether it is the user's. A sidecar that exits takes its controller down."""
+    try:
+        return options.read_policy(flags), True
+    except UserError as error:
+        if not flags["observe_on_bad_policy"]:
+            raise
+        for mistake in error.mistakes if isinstance(error, PolicyError) else [str(error)]:
+            log.error("policy_mistake", message=mistake)
+        return Policy(Mode.OBSERVE), False
+
+
 async def _serve(
-    endpoint: Endpoint, policy: Policy, listening: Listening, metrics: Metrics, delay: float
+    endpoint: Endpoint,
+    policy: Policy,
+    listening: Listening,
+    metrics: Metrics,
+    delay: float,
+    valid: bool,
 ) -> None:
     stop: asyncio.Future[signal.Signals] = asyncio.get_running_loop().create_future()
     main = asyncio.current_task()
@@ -78,6 +102,8 @@ async def _serve(
     try:
         async with running(endpoint, policy, listening, metrics) as proxy:
             _announce(proxy, endpoint, policy, listening)
+            if not valid:
+                proxy.cluster.notices.add(hiding_less.BAD_POLICY)
             gc.freeze()  # what has been imported never becomes garbage
             delay = delay if await stop == signal.SIGTERM else 0
             log.info("stopping", delay=delay)
@@ -106,3 +132,18 @@ def _announce(proxy: Proxy, endpoint: Endpoint, policy: Policy, listening: Liste
             f"  kubectl api-resources{token}\n"
             f"  {NAME} report --url {proxy.metrics_url}\n"
         )
+        if policy.filters:
+            click.echo(_chart_warning(policy))
+
+
+def _chart_warning(policy: Policy) -> str:
+    risk = (
+        "A chart that tests .Capabilities.APIVersions for a hidden entry stops rendering objects,\n"
+        "which an upgrade then deletes."
+    )
+    if not policy.protects_charts:
+        return f"{risk} This policy does not protect charts; `plan --charts` finds such tests.\n"
+    return (
+        f"{risk} Helm itself is shown every version. Another tool that renders\n"
+        "charts, such as Terraform or Pulumi, may not be: give it --mode compatible.\n"
+    )

@@ -1,5 +1,6 @@
 """The names of APIs, and what a cluster serves."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,11 @@ from typing import NamedTuple
 def api_version(group: str, version: str) -> str:
     """As a manifest spells it: `apps/v1`, and `v1` for the core group."""
     return f"{group}/{version}" if group else version
+
+
+def is_ranked(version: str) -> bool:
+    """Whether Kubernetes can tell how new a version is. Other names sort as mere text."""
+    return bool(re.fullmatch(r"v\d+((alpha|beta)\d+)?", version))
 
 
 class Api(NamedTuple):
@@ -30,6 +36,11 @@ class Kind(NamedTuple):
 
     def __str__(self) -> str:
         return f"{api_version(self.group, self.version)}/{self.kind}"
+
+    @property
+    def spelled(self) -> str:
+        """As the apiserver's warnings have it: `apps/v1 Deployment`."""
+        return f"{api_version(self.group, self.version)} {self.kind}"
 
 
 class Resource(NamedTuple):

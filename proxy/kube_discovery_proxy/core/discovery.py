@@ -109,7 +109,7 @@ class Aggregated(msgspec.Struct):
     items: list[_AggregatedGroup] | None
 
 
-def parse(body: bytes, shape: Any = Json) -> Any:
+def parse(body: bytes | msgspec.Raw, shape: Any = Json) -> Any:
     try:
         return msgspec.json.decode(body, type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

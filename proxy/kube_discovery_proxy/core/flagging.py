@@ -1,16 +1,16 @@
 """Whether a request to an API is flagged, and whether it is denied."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from kube_discovery_proxy.core import lifecycle
-from kube_discovery_proxy.core.api import Api, Kind, api_version
+from kube_discovery_proxy.core.api import Api, Kind, api_version, is_ranked
 from kube_discovery_proxy.core.lifecycle import Lifecycle
 from kube_discovery_proxy.core.policy import Deny, Removal, rules
 from kube_discovery_proxy.core.release import Release, reached
 from kube_discovery_proxy.core.text import clip
-from kube_discovery_proxy.core.verdicts import Judge, Verdict
+from kube_discovery_proxy.core.verdicts import Judge, Remover
 
 
 class Status(StrEnum):
@@ -28,6 +28,9 @@ class Flag:
     removed_in: Release | None = None
     replacement: str = ""
     denied: bool = False
+    # The message without its advice.
+    finding: str = ""
+    removed_by: Remover | None = None
 
     @property
     def action(self) -> str:
@@ -38,15 +41,15 @@ def flag(judge: Judge, api: Api, warned: Lifecycle | None = None, kind: str = ""
     """Flag an API with the first status that fits. `warned` is what the server said of it."""
     if not warned and judge.is_current(api):  # as for nearly every request
         return None
-    # The table comes first: it knows of dates that moved after the server was built.
-    row = lifecycle.TABLE.get(api) or warned or Lifecycle()
+    row = lifecycle.TABLE.get(api) or _announced(judge, api, warned)
     kind = kind or judge.kind(api) or row.kind
     verdict = judge.verdict(api, kind)
-    removed = judge.is_removed(api, kind)
+    remover = judge.remover(api, kind, row.removed_in)
 
-    if removed or reached(row.removed_in, judge.horizon):
-        status = Status.REMOVED
-        what = f"is removed in v{row.removed_in}" if row.removed_in else "is listed under removals"
+    if remover is Remover.KUBERNETES:
+        status, what = Status.REMOVED, f"is removed in v{row.removed_in}"
+    elif remover:
+        status, what = Status.REMOVED, "is removed by its vendor (listed under removals)"
     elif warned or reached(row.deprecated_in, judge.server):
         status, what = Status.DEPRECATED, "is deprecated"
     elif verdict.hidden:
@@ -57,16 +60,29 @@ def flag(judge: Judge, api: Api, warned: Lifecycle | None = None, kind: str = ""
         return None
 
     replacement = _replacement(judge, api, kind, row, status)
-    message = f"{clip(api_version(api.group, api.version))} {kind or clip(api.resource)} {what}"
-    message += f"; use {replacement}" if replacement else ""
-    denied = _denied(judge, verdict, removed=removed)
-    return Flag(status, message, row.deprecated_in, row.removed_in, replacement, denied)
+    finding = f"{clip(api_version(api.group, api.version))} {kind or clip(api.resource)} {what}"
+    message = finding + (f"; use {replacement}" if replacement else "")
+    dates = row.deprecated_in, row.removed_in
+    return Flag(status, message, *dates, replacement, denies(judge, api, kind), finding, remover)
 
 
-def _denied(judge: Judge, verdict: Verdict, *, removed: bool) -> bool:
+def denies(judge: Judge, api: Api, kind: str = "") -> bool:
     """Only what discovery hides is denied, so never a kept API, nor one known from a warning."""
-    policy = judge.policy
-    return policy.denies and verdict.hidden and (removed or policy.deny is Deny.HIDDEN)
+    policy, kind = judge.policy, kind or judge.kind(api)
+    if not (policy.denies and judge.verdict(api, kind).hidden):
+        return False
+    return policy.deny is Deny.HIDDEN or judge.is_removed(api, kind)
+
+
+def _announced(judge: Judge, api: Api, warned: Lifecycle | None) -> Lifecycle:
+    """What the server said, less any releases that are a vendor's: CRDs copy the wording."""
+    if warned is None or api.group in lifecycle.GROUPS:
+        return warned or Lifecycle()
+    # A group newer than the table is under k8s.io, and is not served past its removal. Gateway API
+    # is there too, with releases of its own from 1.0.
+    if api.group.endswith(".k8s.io") and not reached(warned.removed_in, judge.server):
+        return warned
+    return replace(warned, deprecated_in=None, removed_in=None)
 
 
 def _replacement(judge: Judge, api: Api, kind: str, row: Lifecycle, status: Status) -> str:
@@ -79,8 +95,9 @@ def _replacement(judge: Judge, api: Api, kind: str, row: Lifecycle, status: Stat
     if named and (named in served or group not in judge.catalog):
         return str(named)
     # What the table names may not exist on this cluster yet, while another version does.
-    if served and (named or judge.picked(api.group, api.resource) != api.version):
-        return str(served[0])
+    ranked = [k for k in served if is_ranked(k.version)]
+    if ranked and (named or judge.picked(api.group, api.resource) != api.version):
+        return str(ranked[0])
     return str(named) if named and status is Status.REMOVED else ""
 
 

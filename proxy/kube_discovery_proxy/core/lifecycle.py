@@ -47,8 +47,18 @@ GROUPS = frozenset(api.group for api in TABLE)
 TWINS = {api: row.replacement.group for api, row in TABLE.items() if row.twin and row.replacement}
 
 
+def removed_in(api: Api, announced: Release | None = None) -> Release | None:
+    """The table comes before what a server `announced`: it knows of dates that have moved since."""
+    return TABLE[api].removed_in if api in TABLE else announced
+
+
+def is_removed(api: Api, release: Release | None, announced: Release | None = None) -> bool:
+    """Whether Kubernetes has removed an API by `release`."""
+    return reached(removed_in(api, announced), release)
+
+
 def removed_by(kind: Kind, release: Release | None) -> bool:
-    return kind in BY_KIND and reached(TABLE[BY_KIND[kind]].removed_in, release)
+    return kind in BY_KIND and is_removed(BY_KIND[kind], release)
 
 
 def follow(replacement: Kind | None, release: Release | None) -> Kind | None:

@@ -27,6 +27,11 @@ class Release(NamedTuple):
         return f"{self.major}.{self.minor}"
 
 
+def target_for(server: Release, chosen: Release | None) -> Release:
+    """The release to get ready for."""
+    return chosen or server.next()
+
+
 def reached(event: Release | None, release: Release | None) -> bool:
     """Whether something that happens in release `event` has happened by `release`."""
     return event is not None and release is not None and event <= release

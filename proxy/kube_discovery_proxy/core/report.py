@@ -10,9 +10,11 @@ from cachetools import LRUCache
 from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.flagging import Flag, Status
+from kube_discovery_proxy.core.hiding_less import Notice
 from kube_discovery_proxy.core.release import Release, reached
 from kube_discovery_proxy.core.request import RequestInfo
 from kube_discovery_proxy.core.text import clip
+from kube_discovery_proxy.core.verdicts import Remover
 
 # Together about 20 MiB, if callers fill every slot with the longest text that is kept.
 MAX_APIS = 256
@@ -65,6 +67,8 @@ class ApiRow(msgspec.Struct):
     # Requests that are in the totals, but whose caller or object is no longer listed.
     unlisted_caller_requests: int
     unlisted_object_requests: int
+    # For the status `removed`: kubernetes or vendor.
+    removed_by: str = ""
 
     @property
     def api(self) -> Api:
@@ -81,6 +85,9 @@ class Report(msgspec.Struct):
     clean_at: dict[str, datetime]
     scope: str
     apis: list[ApiRow]
+    # How many requests were seen, flagged or not. None from a proxy that does not count them.
+    requests: int | None = None
+    hiding_less: list[Notice] = []
 
 
 @dataclass(slots=True)
@@ -102,6 +109,7 @@ class _Entry:
 
 class Ledger:
     def __init__(self, now: float) -> None:
+        self.requests = 0
         self._since = now
         self._entries: dict[Api, _Entry] = {}
 
@@ -129,7 +137,9 @@ class Ledger:
         rows.sort(key=lambda row: (list(Status).index(row.status), row.api))
         blockers = [row for row in rows if row.status is Status.REMOVED]
         since = _time(self._since)
-        last_call = max((row.last_forwarded or since for row in blockers), default=since)
+        # The clouds count only what Kubernetes removes.
+        counted = [row for row in blockers if row.removed_by != Remover.VENDOR]
+        last_call = max((row.last_forwarded or since for row in counted), default=since)
         return Report(
             server=str(server or ""),
             target=str(target or ""),
@@ -139,13 +149,17 @@ class Ledger:
             clean_at={cloud: last_call + window for cloud, window in CLEAN_WINDOWS.items()},
             scope=SCOPE,
             apis=rows,
+            requests=self.requests,
         )
 
     def _entry(self, api: Api, flag: Flag, now: float) -> _Entry:
         full = len(self._entries) >= MAX_APIS
         if full and api not in self._entries and api not in lifecycle.TABLE:
             # One entry per status takes the rest, so that totals and verdict stay right.
-            api, flag = Api("other", "other", flag.status.value), Flag(flag.status, "")
+            api, flag = (
+                Api("other", "other", flag.status.value),
+                Flag(flag.status, "", removed_by=flag.removed_by),
+            )
         if api not in self._entries:
             self._entries[api] = _Entry(flag, now)
         entry = self._entries[api]
@@ -153,14 +167,25 @@ class Ledger:
         return entry
 
 
+def counts(code: int, *, warned: bool) -> bool:
+    """Whether an answer of the apiserver's makes its request a use of the API.
+
+    A caller who is turned away has used nothing, and no cloud counts it: anyone could otherwise
+    block the upgrade. A 403 that warns of the API came from admission, after the caller was let in.
+    """
+    return warned or code not in (401, 403)
+
+
 def _row(api: Api, entry: _Entry, target: Release | None) -> ApiRow:
     flag, total = entry.flag, entry.forwarded + entry.denied
     callers = sorted(entry.callers.values(), key=lambda row: -row.forwarded - row.denied)
     objects = sorted(entry.objects.values(), key=lambda row: -row.requests)
+    # The target may have moved on since the last call.
+    removed_by = Remover.KUBERNETES if reached(flag.removed_in, target) else flag.removed_by
     return ApiRow(
         *api,
-        # The target may have moved on since the last call.
-        status=Status.REMOVED if reached(flag.removed_in, target) else flag.status,
+        status=Status.REMOVED if removed_by else flag.status,
+        removed_by=removed_by or "",
         deprecated_in=str(flag.deprecated_in or ""),
         removed_in=str(flag.removed_in or ""),
         replacement=flag.replacement,

@@ -27,3 +27,7 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(wrong[:64].lower(), names, n=1):
         return f"did you mean {names[nearest[0]]}?"
     return f"use one of {', '.join(names.values())}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,14 +1,24 @@
 """The verdict on each resource of each version: shown, hidden or unwatched, and why."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Self
 
 from kube_discovery_proxy.core import lifecycle
-from kube_discovery_proxy.core.api import Api, Catalog, Group, Version, resources_of
+from kube_discovery_proxy.core.api import (
+    Api,
+    Catalog,
+    Group,
+    Kind,
+    Version,
+    is_ranked,
+    resources_of,
+)
+from kube_discovery_proxy.core.dependents import Needs
 from kube_discovery_proxy.core.policy import Deny, Mode, Policy, Removal
-from kube_discovery_proxy.core.release import Release, reached
+from kube_discovery_proxy.core.release import Release
 
 
 class State(StrEnum):
@@ -18,11 +28,33 @@ class State(StrEnum):
     UNWATCHED = "unwatched"
 
 
+class Cause(StrEnum):
+    """What decided a verdict."""
+
+    NONE = ""
+    KEEP = "keep"
+    EXCLUDE = "exclude"
+    DENY = "deny"
+    IN_USE = "keepInUse"
+    CHARTS = "protectCharts"
+    MODE = "mode"
+    TWIN = "twin"
+
+
+class Remover(StrEnum):
+    """Who removes an API."""
+
+    KUBERNETES = "kubernetes"
+    VENDOR = "vendor"
+
+
 class Verdict(NamedTuple):
     state: State
+    # The cause, in words.
     reason: str = ""
     # A rule decided it, not the mode.
     by_rule: bool = False
+    cause: Cause = Cause.NONE
 
     @property
     def hidden(self) -> bool:
@@ -47,13 +79,19 @@ class Judge:
     target: Release | None = None
     # (group, version) -> an application that needs it. None until applications have been read.
     in_use: Mapping[tuple[str, str], str] | None = None
+    # What else the applications need. `depending_on` sets this together with `in_use`.
+    needs: Needs = field(default_factory=Needs)
+    # Whether it answers Helm itself, which renders charts by what it is shown.
+    answers_helm: bool = False
     _groups: dict[str, dict[str, VersionVerdict]] = field(default_factory=dict, init=False)
     _current: set[Api] = field(default_factory=set, init=False)
 
     @property
     def mode(self) -> Mode:
         """The mode by which verdicts are reached."""
-        if self.policy.keep_in_use and self.in_use is None:
+        policy, needs = self.policy, self.needs
+        cannot_tell = (policy.keep_in_use and self.in_use is None) or needs.unread or needs.stale
+        if cannot_tell or (policy.protects_charts and (needs.charts or self.answers_helm)):
             return Mode.COMPATIBLE
         return self.policy.mode if self.policy.filters else Mode.PREFERRED
 
@@ -61,6 +99,19 @@ class Judge:
     def horizon(self) -> Release | None:
         """The release whose removals count: the target, unless the server is already past it."""
         return max(filter(None, (self.target, self.server)), default=None)
+
+    @cached_property
+    def for_helm(self) -> Self:
+        return replace(self, answers_helm=True) if self.policy.protects_charts else self
+
+    def depending_on(self, needs: Needs) -> Self:
+        if not self.policy.keep_in_use:
+            return self
+        return replace(self, in_use=None if needs.pending else needs.versions(), needs=needs)
+
+    def without_applications(self) -> Self:
+        """The judge of a cluster on which nothing is in use."""
+        return replace(self, in_use={}, needs=Needs())
 
     def group(self, name: str) -> Mapping[str, VersionVerdict]:
         """The verdicts on a group's versions, the preferred one first."""
@@ -86,8 +137,13 @@ class Judge:
         return next((r for r in self.policy.removals if r.api.matches(*api, kind)), None)
 
     def is_removed(self, api: Api, kind: str) -> bool:
-        row = lifecycle.TABLE.get(api)
-        return bool((row and reached(row.removed_in, self.horizon)) or self.removal(api, kind))
+        return self.remover(api, kind) is not None
+
+    def remover(self, api: Api, kind: str, announced: Release | None = None) -> Remover | None:
+        """Who removes this API by the target, if anyone does."""
+        if lifecycle.is_removed(api, self.horizon, announced):
+            return Remover.KUBERNETES
+        return Remover.VENDOR if self.removal(api, kind) else None
 
     def is_current(self, api: Api) -> bool:
         """Whether it is served and shown, and neither the table nor `removals` knows of it."""
@@ -101,6 +157,11 @@ class Judge:
     def is_twin(self, api: Api) -> bool:
         """Whether this is an old name for objects whose new name is served and shown."""
         return api in lifecycle.TWINS and bool(self.picked(lifecycle.TWINS[api], api.resource))
+
+    def unread_user_of(self, twin: Api) -> str:
+        """An application in error that lists this twin's objects, under either name."""
+        listed, kind = self.needs.unread_kinds, self.kind(twin)
+        return listed.get((twin.group, kind)) or listed.get((lifecycle.TWINS[twin], kind), "")
 
     def picked(self, group: str, resource: str) -> str | None:
         """The version in which a client of the proxy finds this resource."""
@@ -125,15 +186,15 @@ class Judge:
         policy = self.policy
         for rule in policy.keep:
             if rule.matches(*api, kind):
-                return Verdict(State.SHOWN, f"keep: {rule.text}", by_rule=True)
+                return Verdict(State.SHOWN, f"keep: {rule.text}", True, Cause.KEEP)
         for rule in policy.exclude:
             if rule.matches(*api, kind):
-                return Verdict(State.HIDDEN, f"exclude: {rule.text}", by_rule=True)
+                return Verdict(State.HIDDEN, f"exclude: {rule.text}", True, Cause.EXCLUDE)
         # Never advertise what will be refused: one failed list fails Argo CD's whole cache.
         if policy.deny is not Deny.NONE and self.is_removed(api, kind):
-            return Verdict(State.HIDDEN, f"deny: {policy.deny}", by_rule=True)
+            return Verdict(State.HIDDEN, f"deny: {policy.deny}", True, Cause.DENY)
         if self.in_use and (application := self.in_use.get((api.group, api.version))):
-            return Verdict(State.SHOWN, f"keepInUse: {application}", by_rule=True)
+            return Verdict(State.SHOWN, f"keepInUse: {application}", True, Cause.IN_USE)
         return None
 
     def _judge_group(self, group: str, versions: Group) -> dict[str, VersionVerdict]:
@@ -168,17 +229,21 @@ class Judge:
             first = next(_listing(earlier, name), None)
             verdict = by_rule or SHOWN
             if not by_rule and outranked:
-                verdict = Verdict(State.HIDDEN, f"{preferred} is preferred (strict)")
-            elif not by_rule and first and mode is not Mode.COMPATIBLE:
-                verdict = Verdict(State.HIDDEN, f"{first} is preferred")
+                verdict = Verdict(
+                    State.HIDDEN, f"{preferred} is preferred (strict)", cause=Cause.MODE
+                )
+            elif not by_rule and first and mode is not Mode.COMPATIBLE and is_ranked(version.name):
+                verdict = Verdict(State.HIDDEN, f"{first} is preferred", cause=Cause.MODE)
 
             if self.is_twin(api) and not (by_rule and by_rule.hidden):
                 reason = f"twin of {lifecycle.TWINS[api]}"
-                if not by_rule and mode is not Mode.COMPATIBLE:
-                    verdict = Verdict(State.HIDDEN, reason)
-                    twins[name] = Verdict(State.UNWATCHED, reason)
+                if needed := self._needed_twin(api):
+                    verdict = needed
+                elif not by_rule and mode is not Mode.COMPATIBLE:
+                    verdict = Verdict(State.HIDDEN, reason, cause=Cause.TWIN)
+                    twins[name] = Verdict(State.UNWATCHED, reason, cause=Cause.TWIN)
                 elif not first:
-                    verdict = verdict._replace(state=State.UNWATCHED, reason=reason)
+                    verdict = Verdict(State.UNWATCHED, reason, verdict.by_rule, Cause.TWIN)
             verdicts[name] = verdict
 
         if not verdicts:  # unread, or empty upstream: not for the policy to drop
@@ -188,6 +253,22 @@ class Judge:
         # If Argo CD finds a kind missing from a listed version, it can prune the live object
         # under its other name. So where the version stays, its twins stay too.
         return VersionVerdict(True, verdicts | twins)
+
+    def _needed_twin(self, api: Api) -> Verdict | None:
+        """Unwatched, a twin is never pruned, and no chart finds it. Some must be shown in full."""
+        policy, needs, kind = self.policy, self.needs, self.kind(api)
+        user = needs.kept.get(Kind(api.group, api.version, kind)) or self.unread_user_of(api)
+        if user:
+            return Verdict(State.SHOWN, f"keepInUse: {user}", True, Cause.IN_USE)
+        if not policy.protect_charts:
+            # `keep` then stands in for it. Otherwise to keep a twin is not to have it swept.
+            rule = next((r for r in policy.keep if r.names_kinds and r.matches(*api, kind)), None)
+            return Verdict(State.SHOWN, f"keep: {rule.text}", True, Cause.KEEP) if rule else None
+        # The upgrade itself takes a removed twin from charts, unless an unread application uses it.
+        tested = needs.pending or (needs.charts and not self.is_removed(api, kind))
+        if tested and policy.protects_charts:
+            return Verdict(State.SHOWN, "protectCharts", True, Cause.CHARTS)
+        return None
 
     def _may_keep(self, group: str, version: str) -> bool:
         return (group, version) in (self.in_use or ()) or any(

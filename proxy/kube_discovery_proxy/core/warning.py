@@ -17,13 +17,15 @@ _STANDARD = re.compile(
     r"(?:, unavailable in v(?P<removed>[\d.]+)\+)?"
     r'(?:; use (?P<use_version>[\w.-]+(?:/[\w.-]+)?) (?P<use_kind>\w+))?"'
 )
+# Authentication warns of legacy service-account tokens, on whatever request they come with.
+_ABOUT_THE_CALLER = re.compile(r"TokenRequest API|secret-based tokens?|service account token")
 
 
 def deprecation(headers: Iterable[str], api: Api, *, read: bool) -> Lifecycle | None:
     """What a response's warnings say of the API itself, if anything."""
     warned = False
     for header in headers:
-        warned = True
+        warned = warned or not _ABOUT_THE_CALLER.search(header)
         match = _STANDARD.match(header)
         if match and match["api_version"] == api_version(api.group, api.version):
             use = match["use_kind"] and f"{match['use_version']}/{match['use_kind']}"

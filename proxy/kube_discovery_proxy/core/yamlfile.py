@@ -3,8 +3,8 @@
 Scalars stay text until a caller says what they are, so an unquoted 1.30 is not 1.3.
 """
 
-import codecs
 import io
+import json
 import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
@@ -24,7 +24,9 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
 _TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels; flatten it"
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
+_SURROGATE_PAIR = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2})\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -33,27 +35,53 @@ def load(data: bytes, source: str) -> Node | None:
     """The file's one document, or None if it is empty."""
     if len(data) > MAX_BYTES:
         raise UserError(f"{source}: larger than {MAX_BYTES >> 20} MiB; is it the right file?")
-    text = _decode(data, source)
-    if text.lstrip().startswith("{"):  # JSON may be indented with tabs, and YAML may not
-        text = text.replace("\t", " ")
+    data = parsable(data)
     try:
-        _check_size(text, source)
-        stream = io.StringIO(text)
+        _check_size(data, source)
+        stream = io.BytesIO(data)
         stream.name = source
-        documents = [node for node in yaml.compose_all(stream, _Loader) if not _is_null(node)]
+        documents = [node for node in yaml.compose_all(stream, Loader) if not _is_null(node)]
     except yaml.YAMLError as error:
-        # Not str(error), which can quote the line, and with it a token.
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        where = f"{source}:{mark.line + 1}:{mark.column + 1}" if mark else source
-        if "nesting depth" in str(problem):  # libyaml reads ahead, and may meet its own limit first
-            raise UserError(f"{source}: {_TOO_DEEP}") from None
-        raise UserError(
-            f"{where}: not valid YAML: {problem or 'it has control characters'}; "
-            "indent with spaces, and quote values that start with * or hold a colon"
-        ) from None
+        raise UserError(explain(error, source)) from None
     if len(documents) > 1:
         raise UserError(f"{place(documents[1])}: a second document; remove the --- and merge them")
     return documents[0] if documents else None
+
+
+def parsable(data: bytes) -> bytes:
+    """JSON is YAML, but for the pair of escapes in which it writes a character past U+FFFF."""
+
+    def joined(pair: re.Match[bytes]) -> bytes:
+        return b"\\U%08x" % ord(json.loads(b'"%b"' % pair[0])) if pair[1] else pair[0]
+
+    return _SURROGATE_PAIR.sub(joined, data) if _JSON.match(data) else data
+
+
+def explain(error: yaml.YAMLError, source: str) -> str:
+    """Not str(error), which can quote the line, and with it a token."""
+    if isinstance(error, yaml.reader.ReaderError):
+        return (
+            f"{source}: at byte {error.position}, not text in UTF-8, or in UTF-16 with a "
+            "byte-order mark; save it as UTF-8, without control characters"
+        )
+    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+    if "nesting depth" in str(problem):  # libyaml reads ahead, and may meet its own limit first
+        return f"{source}: {_TOO_DEEP}"
+    where = f"{source}:{mark.line + 1}:{mark.column + 1}" if mark else source
+    return (
+        f"{where}: not valid YAML: {problem}; "
+        "indent with spaces, and quote values that start with * or hold a colon"
+    )
+
+
+def child(node: Node | None, key: str) -> Node | None:
+    """The value of exactly this key, if the node is a mapping that has one."""
+    pairs = node.value if isinstance(node, MappingNode) else ()
+    return next((v for k, v in pairs if k.value == key and not _is_null(v)), None)
+
+
+def has_empty_item(node: Node) -> bool:
+    return isinstance(node, SequenceNode) and any(map(_is_null, node.value))
 
 
 def place(node: Node) -> str:
@@ -78,29 +106,35 @@ def boolean(text: str) -> bool:
 class Reader:
     """Takes values from nodes, and collects the mistakes instead of stopping at the first."""
 
-    def __init__(self) -> None:
+    def __init__(self, forgiven: Collection[str] | None = None) -> None:
+        """`forgiven` has the keys that may be in any case and with any dashes. None means all."""
+        self._forgiven = forgiven
         self.bad_values: list[str] = []
         self.bad_keys: list[str] = []
 
     def complain(self, node: Node, message: str) -> None:
         self.bad_values.append(f"{place(node)}: {message}")
 
-    def fields(self, node: Node | None, names: Collection[str]) -> dict[str, Node]:
-        """A mapping's values by name, whatever the keys' case and dashes. Leaves out empty keys."""
+    def fields(
+        self, node: Node | None, names: Collection[str], also: Collection[str] = ()
+    ) -> dict[str, Node]:
+        """A mapping's values by name, less the empty ones. `also` is never suggested."""
         if node is None or _is_null(node):
             return {}
         if not isinstance(node, MappingNode):
             self.complain(node, f"expected keys and values, with keys from {', '.join(names)}")
             return {}
-        spellings = {_fold(name): name for name in names}
+        known = {*names, *also}
+        forgiven = known if self._forgiven is None else known.intersection(self._forgiven)
+        spellings = {_fold(name): name for name in forgiven}
         merged: dict[str, Node] = {}
         found: dict[str, Node] = {}
         for key, value in node.value:
             text = self.text(key)
-            name = spellings.get(_fold(text))
+            name = text if text in known else spellings.get(_fold(text))
             if text == "<<":
                 for base in self.items(value):
-                    merged = self.fields(base, names) | merged
+                    merged = self.fields(base, names, also) | merged
             elif name is None:
                 # Only its start: in `token:abc`, with the space missing, the rest is a secret.
                 shown = clip(text.partition(":")[0], 40)
@@ -108,7 +142,8 @@ class Reader:
             else:
                 if name in found:
                     self.bad_keys.append(f"{place(key)}: {name} is repeated; keep one of them")
-                found[name] = value
+                if text == name or name not in found:
+                    found[name] = value
         return {name: value for name, value in (merged | found).items() if not _is_null(value)}
 
     def items(self, node: Node | None) -> list[Node]:
@@ -138,26 +173,12 @@ class Reader:
             return None
 
 
-def _decode(data: bytes, source: str) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{source}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
-
-
-def _check_size(text: str, source: str) -> None:
+def _check_size(data: bytes, source: str) -> None:
     """Refuse a tree that is too deep or too large before it is built."""
     values = 0
     anchored: dict[str | None, int] = {}
     unclosed: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(data, Loader):
         if isinstance(event, yaml.AliasEvent):
             inside_itself = any(anchor == event.anchor for anchor, _ in unclosed)
             values += MAX_VALUES if inside_itself else anchored.get(event.anchor, 1)

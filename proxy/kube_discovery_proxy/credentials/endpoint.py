@@ -11,8 +11,8 @@ from pathlib import Path
 
 from yarl import URL
 
+from kube_discovery_proxy.core.destination import ClusterNames
 from kube_discovery_proxy.core.errors import UpstreamError
-from kube_discovery_proxy.core.usage import LOCAL_SERVER
 
 # The kubelet replaces a token minutes before it expires, and a 401 has it read again at once.
 REREAD_SECONDS = 10
@@ -50,7 +50,7 @@ class Endpoint:
     @property
     def urls(self) -> tuple[str, ...]:
         """The addresses by which Argo CD's settings may name this cluster."""
-        return (self.url, LOCAL_SERVER) if self.in_pod else (self.url,)
+        return ClusterNames.local(self.url).servers
 
 
 def read(material: Material, what: str) -> bytes:

@@ -7,30 +7,33 @@ when a CRD appears, and not again for hours. Only the work of filtering is cache
 import gzip
 import hashlib
 import re
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from cachetools import LRUCache
 
-from kube_discovery_proxy.cluster.catalog import CatalogReader
+from kube_discovery_proxy.cluster.catalog import CONCURRENT_READS, CatalogReader
 from kube_discovery_proxy.cluster.state import Cluster
-from kube_discovery_proxy.core import discovery
-from kube_discovery_proxy.core.api import api_version
+from kube_discovery_proxy.core import discovery, hiding_less
+from kube_discovery_proxy.core.api import Catalog, api_version
 from kube_discovery_proxy.core.discovery import Json, UnreadableError, group_path
 from kube_discovery_proxy.core.errors import StatusError
 from kube_discovery_proxy.core.request import Document
 from kube_discovery_proxy.core.text import clip
 from kube_discovery_proxy.core.verdicts import Judge
+from kube_discovery_proxy.runtime.single_flight import FreshFlights
 from kube_discovery_proxy.server import message
 from kube_discovery_proxy.server.message import Outbound
 from kube_discovery_proxy.upstream.client import READS, Answer, Headers
 
 # The apiserver's own threshold.
 GZIP_ABOVE_BYTES = 128 << 10
-# /api and /apis, for each Accept in use. Clients of all releases have four between them.
-CACHED_DOCUMENTS = 8
+# /api and /apis, for each Accept in use, and for Helm. Clients of all releases have four Accepts.
+CACHED_DOCUMENTS = 12
 
 # With these, upstream would send less than the whole document, or wait for a body.
 _NOT_ASKED = re.compile(r"range|if-.*|content-.*|accept", re.IGNORECASE)
@@ -58,12 +61,15 @@ class _Filtered:
 class Discovery:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._cache: LRUCache[tuple[Document, str], _Filtered] = LRUCache(CACHED_DOCUMENTS)
+        self._cache: LRUCache[tuple[Document, str, bool], _Filtered] = LRUCache(CACHED_DOCUMENTS)
+        self._flights: FreshFlights[Any] = FreshFlights(CONCURRENT_READS)
 
     async def answer(self, document: Document, outbound: Outbound) -> web.Response:
         """Raises `StatusError` only after the apiserver has let the caller in."""
+        asked_at = time.monotonic()
         accept = discovery.accept_json(",".join(outbound.headers.getall("Accept", ())))
-        cached = self._cache.get((document, accept))
+        key = document, accept, is_helm(outbound.headers)
+        cached = self._cache.get(key)
         excluded = self._excluded(document)
         # An excluded version is never fetched, but its group can still authenticate the caller.
         target = group_path(document.group or "") if excluded else outbound.target
@@ -76,10 +82,12 @@ class Discovery:
             return web.Response(status=answer.status, headers=_headers(answer), body=answer.body)
         try:
             if document.is_root and discovery.is_aggregated(answer.headers.get("Content-Type", "")):
-                filtered = self._aggregated(document, answer, cached)
-                self._cache[document, accept] = filtered
+                filtered = self._aggregated(document, answer, cached, outbound)
+                self._cache[key] = filtered
                 return _aggregated_response(filtered, answer, outbound)
-            kept = None if excluded else await self._legacy(document, answer.body, outbound)
+            kept = (
+                None if excluded else await self._legacy(document, answer.body, outbound, asked_at)
+            )
         except UnreadableError as error:
             raise self._cluster.upstream.unreadable(outbound.target, error) from None
         if kept is None:
@@ -105,39 +113,71 @@ class Discovery:
         return await self._cluster.upstream.read(target, headers, lend=lend, method=method)
 
     def _aggregated(
-        self, document: Document, answer: Answer, cached: _Filtered | None
+        self, document: Document, answer: Answer, cached: _Filtered | None, outbound: Outbound
     ) -> _Filtered:
         cluster = self._cluster
-        if cached and cached.judge is cluster.judge and cached.upstream.body == answer.body:
+        judge = self._for_caller(cluster.judge, outbound)
+        if cached and cached.judge is judge and cached.upstream.body == answer.body:
             cluster.metrics.discovery_cache.labels("hit").inc()
             cached.upstream = answer._replace(body=cached.upstream.body)
             return cached
         cluster.metrics.discovery_cache.labels("miss").inc()
         groups = discovery.read_aggregated(answer.body)
-        judge = cluster.learn(groups, all_groups=document.group is None)
+        judge = self._for_caller(cluster.learn(groups, all_groups=document.group is None), outbound)
         kept = discovery.filter_aggregated(discovery.parse(answer.body), judge)
         return _Filtered(answer, judge, msgspec.json.encode(kept))
 
-    async def _legacy(self, document: Document, body: bytes, outbound: Outbound) -> Json | None:
+    async def _legacy(
+        self, document: Document, body: bytes, outbound: Outbound, asked_at: float
+    ) -> Json | None:
         """None if the policy leaves nothing of it."""
         cluster, (group, version) = self._cluster, document
-        identity = Headers((n, v) for n, v in outbound.headers.items() if _IDENTITY.fullmatch(n))
-        identity["Accept"] = "application/json"
-        survey = CatalogReader(cluster.upstream, cluster.judge, identity, outbound.lend)
+        reader = CatalogReader(
+            cluster.upstream,
+            cluster.judge,
+            identity_of(outbound.headers),
+            outbound.lend,
+            flights=self._flights,
+            asked_at=asked_at,
+        )
+
+        def judged(fresh: Catalog) -> Judge:
+            take = cluster.judge_by if reader.guessed else cluster.learn
+            return self._for_caller(take(fresh, all_groups=group is None), outbound)
 
         if group is None:
-            groups = await survey.read(discovery.read_groups(body, None))
-            judge = cluster.learn(groups, all_groups=True)
+            judge = judged(await reader.read(discovery.read_groups(body, None)))
             return discovery.filter_group_list(discovery.parse(body), judge)
         if version is None:
             versions = discovery.read_groups(body, group)[group]
-            judge = cluster.learn(await survey.read(await survey.with_twins(group, versions)))
+            judge = judged(await reader.read(await reader.with_twins(group, versions)))
             shape = discovery.filter_group if group else discovery.filter_core_versions
             return shape(discovery.parse(body), judge)
         known = {(group, version): discovery.read_resources(body)}
-        versions = list(dict.fromkeys([*await survey.versions_of(group), version]))
-        judge = cluster.learn(await survey.read(await survey.with_twins(group, versions), known))
+        if version not in (versions := await reader.versions_of(group)):
+            reader.guessed.add(group)
+            versions = [version, *versions]  # its rank is not known, so nothing may outrank it
+        judge = judged(await reader.read(await reader.with_twins(group, versions), known))
         return discovery.filter_resource_list(discovery.parse(body), judge, group, version)
+
+    def _for_caller(self, judge: Judge, outbound: Outbound) -> Judge:
+        if not is_helm(outbound.headers):
+            self._cluster.notices.offered(judge)
+            return judge
+        if judge.for_helm.mode is not judge.mode:
+            self._cluster.notices.add(hiding_less.HELM)
+        return judge.for_helm
+
+
+def is_helm(headers: Headers) -> bool:
+    return headers.get("User-Agent", "").startswith("Helm/")
+
+
+def identity_of(headers: Headers) -> Headers:
+    """The headers for a read that is made in a caller's name."""
+    identity = Headers((n, v) for n, v in headers.items() if _IDENTITY.fullmatch(n))
+    identity["Accept"] = "application/json"
+    return identity
 
 
 def _aggregated_response(filtered: _Filtered, answer: Answer, outbound: Outbound) -> web.Response:

@@ -21,6 +21,7 @@ _AFTER_AUTHENTICATION = frozenset({403, 404, 405, 409, 410, 415, 422})
 class SharedToken:
     """`--auth kubeconfig`: whoever has the token acts as the user of the proxy's kubeconfig."""
 
+    # Whether requests go on under the proxy's own credentials.
     lends = True
 
     def __init__(self, token: str, endpoint: Endpoint) -> None:
@@ -42,6 +43,9 @@ class SharedToken:
 
     def observe(self, headers: Headers, code: int) -> None:
         """The token was checked here, so the apiserver's answer tells nothing new."""
+
+    def is_accepted(self, headers: Headers) -> bool:
+        return True
 
     def user(self, headers: Headers) -> str:
         return clip(self._impersonated or headers.get("Impersonate-User") or self._user)
@@ -71,6 +75,11 @@ class Passthrough:
             elif key not in self._users:
                 match = _BEARER.fullmatch(headers.get("Authorization", ""))
                 self._users[key] = clip(jwt.claims(match[1]).sub) if match else ""
+
+    def is_accepted(self, headers: Headers) -> bool:
+        """Whether the apiserver has lately taken these credentials. Anonymous has none."""
+        has_token = _BEARER.fullmatch(headers.get("Authorization", ""))
+        return bool(has_token) and _fingerprint(headers) in self._users
 
     def user(self, headers: Headers) -> str:
         return self._users.get(_fingerprint(headers), "")

@@ -17,6 +17,8 @@ async def answer(cluster: Cluster, request: web.BaseRequest) -> web.Response:
             return web.Response(body=cluster.metrics.exposition(), headers=_EXPOSITION)
         case "/readyz" if not cluster.ready.is_set():
             error = StatusError(503, "the cluster has not been read yet; the log says why")
+        case "/readyz" if not cluster.current:
+            error = StatusError(503, "a bug has stopped the reading of the cluster; see the log")
         case "/livez" | "/readyz":
             return web.Response(text="ok\n")
         # It names users and objects, which is more than everyone who may scrape should see.

@@ -1,6 +1,5 @@
 """A whole proxy, from its first socket to its last request."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Policy
 from kube_discovery_proxy.credentials.endpoint import Endpoint, is_loopback
 from kube_discovery_proxy.runtime.http1 import Listener, bind
+from kube_discovery_proxy.runtime.supervise import in_background
 from kube_discovery_proxy.server import access, probes
 from kube_discovery_proxy.server.access import Access, Auth, Listening
 from kube_discovery_proxy.server.handler import Handler
@@ -50,9 +50,7 @@ async def running(
 
         cluster = Cluster(endpoint, policy, metrics)
         stack.push_async_callback(cluster.upstream.aclose)
-        following = asyncio.create_task(cluster.follow())
-        stack.push_async_callback(asyncio.wait, [following])
-        stack.callback(following.cancel)
+        await stack.enter_async_context(in_background(cluster.follow()))
 
         handler = Handler(cluster, entry.identity)
         api, monitoring = Listener(handler), Listener(partial(probes.answer, cluster))

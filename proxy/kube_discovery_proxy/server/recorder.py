@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.cluster.state import Cluster
-from kube_discovery_proxy.core import warning
+from kube_discovery_proxy.core import report, warning
 from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.flagging import Flag
 from kube_discovery_proxy.core.report import Caller
 from kube_discovery_proxy.core.request import RequestInfo
 from kube_discovery_proxy.core.text import clip
+from kube_discovery_proxy.core.verdicts import Judge
 from kube_discovery_proxy.server.identity import Identity
-from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.upstream.client import Headers
 
 
@@ -22,17 +22,25 @@ class Recorder:
         self._identity = identity
         self._metrics = cluster.metrics
 
-    def answered(self, info: RequestInfo, asked: Headers, code: int, answered: Headers) -> None:
+    def answered(
+        self,
+        info: RequestInfo,
+        asked: Headers,
+        code: int,
+        answered: Headers,
+        judge: Judge | None = None,
+    ) -> None:
         """Note an answer of the apiserver's as it starts, and add a warning where it gave none."""
         self._metrics.answered(info, code)
         self._identity.observe(asked, code)
+        warnings = answered.getall("Warning", ())
         if info.api is None:
+            self._cluster.ignore_warnings(warnings)
             return
         read = info.verb in ("get", "list", "watch")
-        warned = self._cluster.hear(
-            info.api, answered.getall("Warning", ()), read=read, success=code < 300
-        )
-        flag = self.flagged(info, asked, code, audit_id=answered.get("Audit-Id", ""))
+        warned = self._cluster.hear(info.api, warnings, read=read, success=code < 300)
+        audit_id, counted = answered.get("Audit-Id", ""), report.counts(code, warned=warned)
+        flag = self.flagged(info, asked, code, audit_id=audit_id, judge=judge, counted=counted)
         if flag and not warned:
             answered.add("Warning", warning.header(f"{flag.message} ({NAME})"))
 
@@ -44,20 +52,23 @@ class Recorder:
         *,
         denied: bool = False,
         audit_id: str = "",
+        judge: Judge | None = None,
+        counted: bool = True,
     ) -> Flag | None:
-        """Log, count and remember a request, if it is flagged."""
-        if info.api is None or (flag := self._cluster.flag(info.api)) is None:
+        """Log a request if it is flagged. If `counted`, it enters the report and the metrics."""
+        if info.api is None or (flag := self._cluster.flag(info.api, judge)) is None:
             return None
-        if flag.denied != denied:  # discovery changed while the request was under way
+        if flag.denied != denied:  # a fresh reading has not borne the denial out
             flag = replace(flag, denied=denied)
         api = Api(*map(clip, info.api))
         info = RequestInfo(
             info.verb, api, clip(info.subresource), clip(info.namespace), clip(info.name)
         )
         caller = Caller(self._identity.user(asked), clip(asked.get("User-Agent", "")))
-        self._cluster.ledger.record(api, info, flag, caller, time.time())
-        self._metrics.flagged(api, info, flag, caller.user_agent)
-        log.warning(
+        if counted:
+            self._cluster.ledger.record(api, info, flag, caller, time.time())
+            self._metrics.flagged(api, info, flag, caller.user_agent)
+        self._cluster.log.warning(
             "flagged_request",
             status=flag.status.value,
             action=flag.action,

@@ -1,97 +1,115 @@
-"""Paging through a cluster's Argo CD Applications and Flux Kustomizations."""
+"""A cluster's Argo CD Applications, and its Flux Kustomizations and HelmReleases."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import quote
 
-from kube_discovery_proxy.core import discovery
-from kube_discovery_proxy.core.discovery import UnreadableError, group_path
-from kube_discovery_proxy.core.usage import Application, Kustomization, Page, Usage
+import msgspec
+
+from kube_discovery_proxy.core import applications, discovery
+from kube_discovery_proxy.core.applications import (
+    AnyApplication,
+    Application,
+    HelmRelease,
+    Kustomization,
+)
+from kube_discovery_proxy.core.discovery import UnreadableError
+from kube_discovery_proxy.core.errors import UpstreamError
+from kube_discovery_proxy.core.plan.usage import Usage
+from kube_discovery_proxy.sources import lists
+from kube_discovery_proxy.sources.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.upstream.client import Upstream, body_of
-
-# etcd holds an object to 1.5 MiB, so a page can never pass the limit below.
-PAGE_SIZE = 50
-MAX_PAGE_BYTES = 96 << 20
 
 # How many more have been read, and how many are known to remain.
 Progress = Callable[[int, int], None]
+Take = Callable[[list[AnyApplication], int], None]
 
 
-class _Source(NamedTuple):
+class ApplicationType(NamedTuple):
     group: str
     resource: str
-    shape: Any
+    shape: type[AnyApplication]
 
 
-_SOURCES = (
-    _Source("argoproj.io", "applications", Page[Application]),
-    _Source("kustomize.toolkit.fluxcd.io", "kustomizations", Page[Kustomization]),
+TYPES = (
+    ApplicationType("argoproj.io", "applications", Application),
+    ApplicationType("kustomize.toolkit.fluxcd.io", "kustomizations", Kustomization),
+    ApplicationType("helm.toolkit.fluxcd.io", "helmreleases", HelmRelease),
 )
 
 
-class _ForbiddenError(Exception):
-    pass
+@dataclass
+class Listing:
+    """How a list went. `path` is empty if the cluster does not serve the type."""
+
+    path: str = ""
+    resource_version: str = ""
+    gaps: list[str] = field(default_factory=list)
+    complete: bool = True
+
+
+async def list_type(
+    upstream: Upstream, kind: ApplicationType, take: Take, namespace: str = ""
+) -> Listing:
+    """One namespace. With none, all of them, or else the one that the proxy is in."""
+    try:
+        for version in await lists.versions_of(upstream, kind.group):
+            listing = Listing(lists.path_of(kind.group, version, kind.resource, namespace))
+            with suppress(GoneError):  # then another version of the group may have the resource
+                async for page in lists.pages(upstream, listing.path):
+                    listing.resource_version = listing.resource_version or page.metadata.version
+                    items = [applications.decode(item, kind.shape) for item in page.items]
+                    take(items, page.metadata.remaining)
+                return listing
+        return Listing()
+    except ForbiddenError:
+        where = f"in namespace {namespace}" if namespace else "across the cluster"
+        gap = f"Not allowed to list {kind.resource}.{kind.group} {where}"
+        if namespace or not (home := upstream.endpoint.namespace):
+            return Listing(gaps=[f"{gap}."], complete=False)
+        listing = await list_type(upstream, kind, take, home)
+        listing.gaps.insert(0, f"{gap}, so only namespace {home} was tried.")
+        return listing
+
+
+class _ConfigMap(msgspec.Struct):
+    data: dict[str, str] | None = None
+
+
+async def without_helm(upstream: Upstream, namespaces: Iterable[str]) -> frozenset[str]:
+    """Those whose argocd-cm shows that no Kustomize renders charts. An unread one shows nothing."""
+    found = set()
+    for namespace in namespaces:
+        with suppress(UpstreamError, UnreadableError):
+            path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/argocd-cm"
+            data = discovery.parse(body_of(await upstream.get(path)), _ConfigMap).data or {}
+            options = (v for key, v in data.items() if key.startswith("kustomize.buildOptions"))
+            if not any("--enable-helm" in each for each in options):
+                found.add(namespace)
+    return frozenset(found)
 
 
 @dataclass(frozen=True)
 class ApplicationReader:
+    """Reads every application once, into `usage`."""
+
     upstream: Upstream
     usage: Usage
     progress: Progress = lambda done, remaining: None
 
     async def run(self, namespaces: Sequence[str] = ()) -> None:
-        """Read these namespaces, or else all, or else the one that the proxy is in."""
-        for source in _SOURCES:
-            versions = await self._versions(source.group)
+        for kind in TYPES:
             for namespace in dict.fromkeys(namespaces or [""]):
-                await self._read(source, versions, namespace)
+                listing = await list_type(self.upstream, kind, self._take, namespace)
+                self.usage.gaps += listing.gaps
+                self.usage.complete &= listing.complete
+        dependents = self.usage.dependents
+        dependents.without_helm = await without_helm(
+            self.upstream, dependents.kustomize_namespaces()
+        )
 
-    async def _read(self, source: _Source, versions: list[str], namespace: str) -> None:
-        """One namespace, or all for the empty name."""
-        group, resource, shape = source
-        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-        try:
-            for version in versions:
-                if await self._list(f"{group_path(group)}/{version}{scope}/{resource}", shape):
-                    return
-        except _ForbiddenError:
-            where = f"in namespace {namespace}" if namespace else "across the cluster"
-            gap = f"Not allowed to list {resource}.{group} {where}"
-            if not namespace and (home := self.upstream.endpoint.namespace):
-                self.usage.gaps.append(f"{gap}, so only namespace {home} was tried.")
-                await self._read(source, versions, home)
-            else:
-                self.usage.gaps.append(f"{gap}.")
-                self.usage.complete = False
-
-    async def _versions(self, group: str) -> list[str]:
-        """The preferred one first, so that the scan makes no deprecated call."""
-        answer = await self.upstream.get(group_path(group))
-        if answer.status == 404:
-            return []
-        try:
-            return discovery.read_groups(body_of(answer), group)[group]
-        except UnreadableError as error:
-            raise self.upstream.unreadable(group_path(group), error) from None
-
-    async def _list(self, path: str, shape: Any) -> bool:
-        """False if this version has no such resource."""
-        token = ""
-        while True:
-            query = urlencode({"limit": PAGE_SIZE} | ({"continue": token} if token else {}))
-            answer = await self.upstream.get(f"{path}?{query}", limit=MAX_PAGE_BYTES)
-            if answer.status == 403:
-                raise _ForbiddenError
-            if answer.status == 404 and not token:
-                return False
-            try:
-                if answer.status != 200:
-                    raise UnreadableError(f"it answered {answer.status}; try again")
-                page = discovery.parse(answer.body, shape)
-            except UnreadableError as error:
-                raise self.upstream.unreadable(path, error) from None
-            self.usage.add(page.items)
-            self.progress(len(page.items), page.metadata.remaining)
-            if not (token := page.metadata.next):
-                return True
+    def _take(self, items: list[AnyApplication], remaining: int) -> None:
+        self.usage.add(items)
+        self.progress(len(items), remaining)

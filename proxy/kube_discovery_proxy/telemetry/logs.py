@@ -6,6 +6,8 @@ import os
 import queue
 import select
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -19,6 +21,9 @@ from kube_discovery_proxy.core.text import printable
 # A few MiB, and minutes of a busy controller's flagged requests.
 MAX_QUEUED_LINES = 4096
 FLUSH_SECONDS = 2
+# Of one event, and of one and the same line.
+MAX_EVENTS_A_MINUTE = 600
+MAX_REPEATS_A_MINUTE = 5
 _STDERR = 2
 
 log: FilteringBoundLogger = structlog.get_logger()
@@ -56,11 +61,40 @@ class Sink:
                 self.dropped += 1
 
 
+class FloodGuard:
+    """Drops an event past its share of a minute, and says so on the next one that passes.
+
+    `flagged_request` is exempt. It is one line for one request, and every such request is promised.
+    """
+
+    def __init__(self) -> None:
+        self._minute = 0
+        self._counts: Counter[str] = Counter()
+        self._suppressed: Counter[str] = Counter()
+
+    def __call__(self, _: Any, level: str, event: EventDict) -> EventDict:
+        name = event["event"]
+        if name == "flagged_request":
+            return event
+        if (minute := int(time.monotonic() // 60)) != self._minute:
+            self._minute = minute
+            self._counts.clear()
+        line = repr(event)
+        if self._counts[name] >= MAX_EVENTS_A_MINUTE or self._counts[line] >= MAX_REPEATS_A_MINUTE:
+            self._suppressed[name] += 1
+            raise structlog.DropEvent
+        self._counts.update((name, line))
+        if suppressed := self._suppressed.pop(name, 0):
+            event["suppressed"] = suppressed
+        return event
+
+
 def configure(level: str, log_format: str) -> Sink:
     sink = Sink()
     render: Callable[[Any, str, EventDict], str] = _json if log_format == "json" else _console
     structlog.configure(
         processors=[
+            FloodGuard(),
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", key="time"),
             render,

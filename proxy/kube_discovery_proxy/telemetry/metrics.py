@@ -2,12 +2,12 @@
 
 import platform
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from kube_discovery_proxy import __version__
@@ -15,11 +15,13 @@ from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.flagging import Flag
+from kube_discovery_proxy.core.hiding_less import Notice, Why
 from kube_discovery_proxy.core.request import RequestInfo
 
 PREFIX = "kube_discovery_proxy_"
 # Past this many series, new ones are named only by what the lifecycle table knows.
 MAX_FLAGGED_SERIES = 1000
+MAX_NOTICE_SERIES = 100
 OTHER = "other"
 
 _VERBS = frozenset(
@@ -37,6 +39,9 @@ class Metrics:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._registry.register(_DroppedLines(dropped_log_lines))
+        # The cluster sets this.
+        self.notices: Callable[[], Sequence[Notice]] = list
+        self._registry.register(_HidingLess(lambda: self.notices()))
         self._series: set[tuple[str, ...]] = set()
 
         self._flagged = self._counter(
@@ -71,6 +76,9 @@ class Metrics:
         )
         self.upstream_errors = self._counter(
             "upstream_errors_total", "Times that the apiserver gave no usable answer.", "cause"
+        )
+        self.background_failures = self._counter(
+            "background_failures_total", "Times that a bug ended a background loop."
         )
         build = self._gauge("build_info", "Always 1.", "version", "python_version")
         build.labels(__version__, platform.python_version()).set(1)
@@ -119,6 +127,22 @@ class _DroppedLines(Collector):
     def collect(self) -> Iterator[Metric]:
         meaning = "Log lines lost because stderr was not read fast enough."
         yield CounterMetricFamily(f"{PREFIX}dropped_log_lines_total", meaning, self._count())
+
+
+class _HidingLess(Collector):
+    def __init__(self, notices: Callable[[], Sequence[Notice]]) -> None:
+        self._notices = notices
+
+    def collect(self) -> Iterator[Metric]:
+        meaning = "1 for each reason for which the proxy hides less than its mode asks."
+        labels = ("cause", "api", "application", "next_step")
+        family = GaugeMetricFamily(f"{PREFIX}hiding_less", meaning, labels=labels)
+        for notice in self._notices()[:MAX_NOTICE_SERIES]:
+            # These two have an error's own text for their next step, which would never settle.
+            failure = notice.cause in (Why.SCAN_PENDING, Why.WATCH_FAILED)
+            step = "See the hiding_less event in the log." if failure else notice.next_step
+            family.add_metric([notice.cause, notice.api, notice.application, step], 1)
+        yield family
 
 
 def _verb(info: RequestInfo) -> str:

@@ -1,8 +1,10 @@
 """Requests to the apiserver: sent as given, and a write never twice."""
 
 import asyncio
+import re
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import aiohttp
@@ -27,6 +29,9 @@ READS = frozenset({"GET", "HEAD"})
 MAX_DOCUMENT_BYTES = 32 << 20
 # For the proxy's own reads. The apiserver ends any short request after 60 s.
 READ_SECONDS = 65
+# client-go's number of retries, and a bound on each wait.
+MAX_RETRIES = 10
+MAX_RETRY_AFTER_SECONDS = 30
 
 _NOBODY = Credential()
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=connector.DIAL_SECONDS, ceil_threshold=60)
@@ -39,7 +44,7 @@ class Answer(NamedTuple):
 
 
 class Upstream:
-    """With `lend`, a request gets the proxy's own credentials. Without, it gets none."""
+    """`lend` says whether a request gets the proxy's own credentials. Without, none is added."""
 
     def __init__(
         self, endpoint: Endpoint, on_failure: Callable[[UpstreamError], None] = lambda error: None
@@ -132,17 +137,47 @@ class Upstream:
     async def get(
         self, target: str, accept: str = "application/json", limit: int = MAX_DOCUMENT_BYTES
     ) -> Answer:
-        """A read of the proxy's own."""
-        try:
-            async with asyncio.timeout(READ_SECONDS):
-                answer = await self.read(target, own_headers(accept), lend=True, limit=limit)
-        except TimeoutError:
-            raise self.unreadable(target, f"no answer in {READ_SECONDS} s") from None
+        """A read of the proxy's own. Like client-go, it waits and repeats when it is told to."""
+        for retries in range(MAX_RETRIES, -1, -1):
+            try:
+                await self._current()  # a person may be logging in, which takes its own time
+            except UpstreamError as error:
+                raise self.failed(error) from None
+            try:
+                async with asyncio.timeout(READ_SECONDS):
+                    answer = await self.read(target, own_headers(accept), lend=True, limit=limit)
+            except TimeoutError:
+                raise self.unreadable(target, f"no answer in {READ_SECONDS} s") from None
+            if not retries or (seconds := retry_after(answer)) is None:
+                break
+            await asyncio.sleep(seconds)
         if answer.status == 401:
             message = f"the apiserver at {self.endpoint.url} rejects the proxy's credentials (401)"
             remedy = "log in again, or renew an expired token or client certificate"
             raise self.failed(UpstreamError("credentials", f"{message}; {remedy}"))
         return answer
+
+    @asynccontextmanager
+    async def stream(self, target: str) -> AsyncIterator[tuple[int, AsyncIterator[bytes]]]:
+        """A watch of the proxy's own: its status, and its lines."""
+
+        async def lines() -> AsyncIterator[bytes]:
+            rest = b""
+            try:
+                while piece := await response.content.readany():
+                    *whole, rest = (rest + piece).split(b"\n")
+                    if len(rest) > MAX_DOCUMENT_BYTES:
+                        raise self.unreadable(target, "an event has no end")
+                    for line in filter(bytes.strip, whole):
+                        yield line
+            except aiohttp.ClientError as error:
+                raise self.failed(error) from None
+
+        async with await self.send("GET", target, own_headers(), lend=True) as response:
+            await asyncio.sleep(
+                retry_after(Answer(response.status, response.headers.copy(), b"")) or 0
+            )
+            yield response.status, lines()
 
     async def dial(
         self, target: str, headers: Headers, *, lend: bool
@@ -234,3 +269,11 @@ def body_of(answer: Answer) -> bytes:
     if answer.status != 200:
         raise UnreadableError(f"it answered {answer.status}")
     return answer.body
+
+
+def retry_after(answer: Answer) -> int | None:
+    """The seconds after which the apiserver wants to be asked again, if it does."""
+    seconds = answer.headers.get("Retry-After", "")
+    if (answer.status == 429 or answer.status >= 500) and re.fullmatch("[0-9]{1,9}", seconds):
+        return min(int(seconds), MAX_RETRY_AFTER_SECONDS)
+    return None

@@ -1,122 +1,35 @@
-"""Which APIs the GitOps applications of a cluster use, by the objects that their status lists."""
+"""The uses of APIs that were found, wherever they were found, and what could not be read."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
-
-import msgspec
+from typing import NamedTuple
 
 from kube_discovery_proxy.core.api import Kind
-
-LOCAL_SERVER = "https://kubernetes.default.svc"
-
-T = TypeVar("T")
-
-
-class _Metadata(msgspec.Struct):
-    name: str = ""
-    namespace: str = ""
+from kube_discovery_proxy.core.applications import AnyApplication, Object
+from kube_discovery_proxy.core.dependents import Dependents, Needs
+from kube_discovery_proxy.core.destination import ClusterNames
 
 
-class _Destination(msgspec.Struct):
-    server: str = ""
-    name: str = ""
+class Occurrence(NamedTuple):
+    """One use of an API."""
 
-
-class _ArgoSpec(msgspec.Struct):
-    destination: _Destination = msgspec.field(default_factory=_Destination)
-
-
-class _ArgoResource(msgspec.Struct):
-    group: str = ""
-    version: str = ""
-    kind: str = ""
-    namespace: str = ""
-    name: str = ""
-
-
-class _ArgoStatus(msgspec.Struct):
-    resources: list[_ArgoResource] | None = None
-
-
-class Application(msgspec.Struct):
-    """Argo CD's."""
-
-    metadata: _Metadata
-    spec: _ArgoSpec = msgspec.field(default_factory=_ArgoSpec)
-    status: _ArgoStatus = msgspec.field(default_factory=_ArgoStatus)
-
-    def is_local(self, url: str) -> bool | None:
-        """None for a destination's name, which only a Secret can resolve."""
-        destination = self.spec.destination
-        if server := destination.server.rstrip("/").removesuffix(":443"):
-            return server in (
-                LOCAL_SERVER,
-                f"{LOCAL_SERVER}.cluster.local",
-                url.removesuffix(":443"),
-            )
-        return destination.name == "in-cluster" or None
-
-    def objects(self) -> Iterator[tuple[Kind, str, str]]:
-        for item in self.status.resources or ():
-            yield Kind(item.group, item.version, item.kind), item.namespace, item.name
-
-
-class _FluxSpec(msgspec.Struct, rename="camel"):
-    kube_config: dict[str, object] | None = None
-
-
-class _FluxEntry(msgspec.Struct):
-    id: str
-    v: str
-
-
-class _Inventory(msgspec.Struct):
-    entries: list[_FluxEntry] | None = None
-
-
-class _FluxStatus(msgspec.Struct):
-    inventory: _Inventory = msgspec.field(default_factory=_Inventory)
-
-
-class Kustomization(msgspec.Struct):
-    """Flux's."""
-
-    metadata: _Metadata
-    spec: _FluxSpec = msgspec.field(default_factory=_FluxSpec)
-    status: _FluxStatus = msgspec.field(default_factory=_FluxStatus)
-
-    def is_local(self, url: str) -> bool | None:
-        return not self.spec.kube_config
-
-    def objects(self) -> Iterator[tuple[Kind, str, str]]:
-        for entry in self.status.inventory.entries or ():
-            # namespace_name_group_kind, where the name has "__" for each colon
-            if entry.id.count("_") >= 3:
-                namespace, rest = entry.id.split("_", 1)
-                name, group, kind = rest.rsplit("_", 2)
-                yield Kind(group, entry.v, kind), namespace, name.replace("__", ":")
-
-
-class _ListMetadata(msgspec.Struct, rename={"next": "continue", "remaining": "remainingItemCount"}):
-    next: str = ""
-    remaining: int = 0
-
-
-class Page(msgspec.Struct, Generic[T]):
-    metadata: _ListMetadata
-    items: list[T]
+    kind: Kind
+    # As namespace/name.
+    object: str
+    # An application, a Helm release, a CRD or a file.
+    source: str
+    line: int = 0
 
 
 @dataclass
 class Usage:
-    """What a scan found. It holds object names only for the kinds that `detailed` picks."""
+    """It holds object names only for the kinds that `detailed` picks."""
 
     url: str
     detailed: Callable[[Kind], bool] = lambda kind: False
     applications: int = 0
-    # Every kind in use, with one application that uses it.
+    # Every kind in use, with one source that uses it.
     kinds: dict[Kind, str] = field(default_factory=dict)
     objects: defaultdict[Kind, dict[str, list[str]]] = field(
         default_factory=lambda: defaultdict(dict)
@@ -128,22 +41,50 @@ class Usage:
     gaps: list[str] = field(default_factory=list)
     # False if some applications could not be read in any namespace that was tried.
     complete: bool = True
+    # The cluster that is judged, if it is not the one at `url` that holds the applications.
+    names: ClusterNames | None = None
+    # The same record of the applications that a sidecar keeps.
+    dependents: Dependents = field(default_factory=Dependents)
 
-    def add(self, page: Collection[Application | Kustomization]) -> None:
+    @property
+    def cluster(self) -> ClusterNames:
+        return self.names or ClusterNames.local(self.url)
+
+    def add(self, page: Collection[AnyApplication]) -> None:
         for item in page:
-            local = item.is_local(self.url)
-            self.applications += local is True
-            self.remote += local is False
-            self.named += local is None
-            if local is False:
+            self.dependents.put(item)
+            ours = self.cluster.holds(item.destination)
+            self.applications += ours is True and not item.error
+            self.remote += ours is False
+            self.named += ours is None
+            if ours is False:
                 continue
-            name = f"{type(item).__name__} {item.metadata.namespace}/{item.metadata.name}"
-            for kind, namespace, object_name in item.objects():
-                # A name may stand for this cluster. To keep too much is harmless.
-                self.kinds.setdefault(kind, name)
-                if local and self.detailed(kind):
-                    found = f"{namespace}/{object_name}" if namespace else object_name
-                    self.objects[kind].setdefault(name, []).append(found)
+            title = item.title
+            for kind, namespace, name in _manifests(item):
+                self.kinds.setdefault(kind, title)
+                if ours and self.detailed(kind):
+                    self.record(Occurrence(kind, object_name(namespace, name), title))
+
+    def record(self, use: Occurrence) -> None:
+        self.kinds.setdefault(use.kind, use.source)
+        if self.detailed(use.kind):
+            self.objects[use.kind].setdefault(use.source, []).append(use.object)
+
+    def needs(self) -> Needs:
+        return self.dependents.needs(self.cluster)
 
     def versions(self) -> dict[tuple[str, str], str]:
-        return {(kind.group, kind.version): name for kind, name in reversed(self.kinds.items())}
+        return self.needs().versions()
+
+
+def object_name(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def _manifests(item: AnyApplication) -> Iterator[Object]:
+    """The status, and from the last sync what the status lacks, such as a hook."""
+    listed = [] if item.error else list(item.objects())
+    yield from listed
+    if synced := list(item.last_synced()):
+        current = {(kind.kind, namespace, name) for kind, namespace, name in listed}
+        yield from (each for each in synced if (each[0].kind, *each[1:]) not in current)

@@ -40,6 +40,14 @@ class Policy:
     keep_in_use: bool = False
     deny: Deny = Deny.NONE
     removals: tuple[Removal, ...] = ()
+    protect_charts: bool = True
+    # The entries that `for_cluster` has set aside.
+    elsewhere: tuple[Rule, ...] = ()
+
+    @property
+    def protects_charts(self) -> bool:
+        """It softens only `preferred`, which is also the mode by which `observe` flags."""
+        return self.protect_charts and self.mode in (Mode.PREFERRED, Mode.OBSERVE)
 
     @property
     def filters(self) -> bool:
@@ -59,6 +67,7 @@ class Policy:
             self,
             exclude=tuple(rule for rule in self.exclude if rule.applies_to(urls)),
             keep=tuple(rule for rule in self.keep if rule.applies_to(urls)),
+            elsewhere=tuple(r for r in (*self.keep, *self.exclude) if not r.applies_to(urls)),
         )
 
     def excluding(self, group: str, version: str) -> Rule | None:

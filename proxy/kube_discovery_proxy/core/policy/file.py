@@ -1,9 +1,9 @@
 """The policy file, and the flags that override it."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from itertools import chain
 from typing import Any, TypeVar
 
 import yaml
@@ -24,10 +24,30 @@ E = TypeVar("E", bound=StrEnum)
 MAX_BYTES = 1 << 20
 MAX_PROBLEMS_SHOWN = 50
 
-_KEYS = ("mode", "targetVersion", "exclude", "keep", "keepInUse", "deny", "removals")
+_KEYS = (
+    "mode",
+    "targetVersion",
+    "exclude",
+    "keep",
+    "keepInUse",
+    "protectCharts",
+    "deny",
+    "removals",
+)
 _ARGO_KEY = "resource.exclusions"
 _ENTRY_KEYS = ("apiGroups", "versions", "kinds", "clusters")
-_LOOKS_LIKE_YAML = re.compile(r"^\s*(- |-$|\[\s*[{\"'\]]|\{|#|\w+:)", re.MULTILINE)
+_INCLUSIONS = "resource.inclusions"
+_LOOKS_LIKE_YAML = re.compile(r"^[ \t]*+(- |-$|\[\s*+[{\"'\]]|\{|#|\w++:)", re.MULTILINE)
+# 1.9 and before removed nothing that matters. Such a target is 1.30, after YAML made it a number.
+_OLDEST_TARGET = Release(1, 10)
+
+
+class PolicyError(UserError):
+    def __init__(self, mistakes: Sequence[str]) -> None:
+        self.mistakes = list(mistakes[:MAX_PROBLEMS_SHOWN])
+        if more := len(mistakes) - len(self.mistakes):
+            self.mistakes.append(f"and {more} more")
+        super().__init__("\n  ".join(["the policy has mistakes:", *self.mistakes]))
 
 
 def read(data: bytes, source: str, flags: Mapping[str, Sequence[str]] = {}) -> Policy:
@@ -35,7 +55,7 @@ def read(data: bytes, source: str, flags: Mapping[str, Sequence[str]] = {}) -> P
     if len(data) > MAX_BYTES:
         raise UserError(f"{source}: larger than {MAX_BYTES >> 20} MiB; use globs to shorten it")
     reader = Reader()
-    fields = reader.fields(yamlfile.load(data, source), (*_KEYS, _ARGO_KEY))
+    fields = _settings(reader, yamlfile.load(data, source))
 
     def from_flag(key: str, texts: Sequence[str], parse: Callable[[str], T]) -> Iterator[T]:
         for text in texts:
@@ -51,45 +71,46 @@ def read(data: bytes, source: str, flags: Mapping[str, Sequence[str]] = {}) -> P
 
     def rule_list(key: str, *aliases: str) -> tuple[Rule, ...]:
         in_file = [rule for name in (key, *aliases) for rule in _rules(reader, fields.get(name))]
-        words = [word for text in flags.get(key, ()) for word in _words(text)]
-        return (*in_file, *from_flag(key, words, Rule.parse))
+        in_flags = from_flag(key, flags.get(key, ()), _parse_rules)
+        return (*in_file, *chain.from_iterable(in_flags))
 
     policy = Policy(
         mode=setting("mode", _choice(Mode)) or Mode.PREFERRED,
-        target_version=setting("targetVersion", Release.parse),
+        target_version=setting("targetVersion", _target),
         exclude=rule_list("exclude", _ARGO_KEY),
         keep=rule_list("keep"),
         keep_in_use=bool(setting("keepInUse", yamlfile.boolean)),
         deny=setting("deny", _choice(Deny)) or Deny.NONE,
         removals=tuple(_removals(reader, fields.get("removals"))),
+        protect_charts=setting("protectCharts", yamlfile.boolean) is not False,
     )
     if problems := reader.bad_keys + reader.bad_values:
-        shown = problems[:MAX_PROBLEMS_SHOWN]
-        shown += [f"and {len(problems) - len(shown)} more"] if len(problems) > len(shown) else []
-        raise UserError("\n  ".join(["the policy has mistakes:", *shown]))
+        raise PolicyError(problems)
     return policy
 
 
 def as_document(policy: Policy) -> dict[str, Any]:
     """The policy with the keys of its file."""
-
-    def written(rule: Rule) -> Any:
-        return json.loads(rule.text) if rule.text.startswith("{") else rule.text
-
     return {
         "mode": str(policy.mode),
         "targetVersion": str(policy.target_version) if policy.target_version else None,
-        "exclude": [written(rule) for rule in policy.exclude],
-        "keep": [written(rule) for rule in policy.keep],
+        "exclude": [rule.entry or rule.text for rule in policy.exclude],
+        "keep": [rule.entry or rule.text for rule in policy.keep],
         "keepInUse": policy.keep_in_use,
+        "protectCharts": policy.protect_charts,
         "deny": str(policy.deny),
         "removals": [{"api": r.api.text, "replacement": r.replacement} for r in policy.removals],
     }
 
 
 def write(policy: Policy) -> str:
-    document = as_document(policy)
-    return yaml.safe_dump({k: v for k, v in document.items() if v or k == "keep"}, sort_keys=False)
+    defaults = as_document(Policy())
+    shown = {
+        key: value
+        for key, value in as_document(policy).items()
+        if value != defaults[key] or key in ("mode", "keep", "deny")
+    }
+    return yaml.safe_dump(shown, sort_keys=False)
 
 
 def _choice(options: type[E]) -> Callable[[str], E]:
@@ -102,8 +123,37 @@ def _choice(options: type[E]) -> Callable[[str], E]:
     return parse
 
 
-def _words(text: str) -> list[str]:
-    return text.replace(",", " ").split()
+def _target(text: str) -> Release:
+    release = Release.parse(text)
+    if release < _OLDEST_TARGET:
+        raise ValueError(
+            f"{release} is too old to be a target; if you meant {release}0, put it in quotes, "
+            "since YAML drops the zero of a number"
+        )
+    return release
+
+
+def _settings(reader: Reader, node: Node | None) -> dict[str, Node]:
+    """The policy's keys. Of a whole argocd-cm, only the exclusions are a policy."""
+    known = (*_KEYS, _ARGO_KEY)
+    if reader.text(yamlfile.child(node, "kind")) == "ConfigMap":
+        data = yamlfile.child(node, "data")
+        fields = {key: v for key in (_ARGO_KEY, _INCLUSIONS) if (v := yamlfile.child(data, key))}
+        if node and not fields:
+            reader.complain(node, f"a ConfigMap with no {_ARGO_KEY}; pass the policy itself")
+    else:
+        fields = reader.fields(node, known, also=[_INCLUSIONS])
+    if (inclusions := fields.get(_INCLUSIONS)) and inclusions.value:
+        reader.complain(
+            inclusions,
+            f"{_INCLUSIONS} lists all that Argo CD may watch, and a policy has no such list; "
+            "leave it to Argo CD, and remove it here",
+        )
+    return fields
+
+
+def _parse_rules(text: str) -> list[Rule]:
+    return [Rule.parse(word) for word in rules.separate(text)]
 
 
 def _rules(reader: Reader, node: Node | None) -> Iterator[Rule]:
@@ -115,8 +165,10 @@ def _rules(reader: Reader, node: Node | None) -> Iterator[Rule]:
     for item in reader.items(node):
         try:
             if not isinstance(item, MappingNode):
-                yield from [Rule.parse(word) for word in _words(reader.text(item))]
+                yield from _parse_rules(reader.text(item))
             elif (fields := reader.fields(item, _ENTRY_KEYS)) or not reader.bad_keys:
+                if any(map(yamlfile.has_empty_item, fields.values())):
+                    raise ValueError('a list here has an empty item; the core group is ""')
                 entry = {key: [t.strip() for t in reader.texts(v)] for key, v in fields.items()}
                 yield Rule.from_entry(entry)
         except ValueError as error:

@@ -3,15 +3,25 @@
 import fnmatch
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Self
 
+from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core.api import is_ranked
 from kube_discovery_proxy.core.text import clip
 
-_CORE_VERSION = re.compile(r"v\d+((alpha|beta)\d+)?", re.IGNORECASE)
+# Braces multiply, so a short glob could stand for billions.
+MAX_ALTERNATIVES = 256
+
 _GLOB = re.compile(r"[\w.*?\[\]!-]{1,253}", re.ASCII)
+_BRACES = re.compile(r"\{([^{}]*)\}")
 _FORMS = "write group, group/version or group/version/name, where each part may be a glob"
+# As the apiserver's warnings spell it: `policy/v1beta1 PodSecurityPolicy`.
+_VERSION_AND_KIND = re.compile(r"((?:[^\s/]+/[^\s/]+)|v\d\w*)[ \t]+([A-Z][A-Za-z0-9]*)")
+# The built-in groups whose names have no dot, and so could be taken for a resource or a kind.
+_BARE_GROUPS = frozenset({"core", *(group for group in lifecycle.GROUPS if "." not in group)})
 
 Globs = re.Pattern[str]
 
@@ -33,20 +43,30 @@ class Rule:
     @classmethod
     def from_entry(cls, entry: Mapping[str, Sequence[str]]) -> Self:
         """An entry of Argo CD's `resource.exclusions`, in which an empty list matches all."""
-        if not any(entry.values()):
+        if not any(values for key, values in entry.items() if key != "clusters"):
             raise ValueError("this entry would match every API; give it apiGroups or kinds")
         for part in (*entry.get("versions", ()), *entry.get("kinds", ())):
             _check(part, part)
         apis = []
-        for text in entry.get("apiGroups") or ["*"]:
+        for text in _expanded(entry.get("apiGroups") or ["*"]):
             group, version, name = split(text or "core")
             if name != "*":
                 raise ValueError(f"{text!r} is no API group; put {name} under kinds")
-            versions = entry.get("versions") if version == "*" else None
-            apis.append((_globs([group]), _globs(versions or [version])))
-        clusters = [url.rstrip("/") for url in entry.get("clusters", ())]
+            if version != "*" and entry.get("versions"):
+                raise ValueError(f"{text!r} names a version, and so does `versions`; keep one")
+            apis.append((_globs([group]), _globs(entry.get("versions") or [version])))
+        clusters = [url.rstrip("/") for url in _expanded(entry.get("clusters", ()))]
         names = _names(entry.get("kinds") or ["*"])
         return cls(json.dumps(entry), tuple(apis), names, _globs(clusters) if clusters else None)
+
+    @property
+    def entry(self) -> dict[str, list[str]] | None:
+        """Its lists, if it was written in Argo CD's shape."""
+        return dict(json.loads(self.text)) if self.text.startswith("{") else None
+
+    @property
+    def names_kinds(self) -> bool:
+        return self._names is not None
 
     def applies_to(self, urls: Iterable[str]) -> bool:
         return self._clusters is None or any(map(self._clusters.match, urls))
@@ -68,15 +88,75 @@ class Rule:
 
 def split(text: str) -> tuple[str, str, str]:
     """The group, version and name of a rule, with `*` for what it leaves out."""
-    parts = text.split("/")
-    if _CORE_VERSION.fullmatch(parts[0]):
+    if spelled := _VERSION_AND_KIND.fullmatch(text):
+        parts = "/".join(spelled.groups()).split("/")
+    else:
+        # A path, as GKE prints it: /apis/extensions/v1beta1/ingresses, or /api/v1/endpoints.
+        parts = re.sub(r"^/apis?/", "", text).split("/")
+    if is_ranked(parts[0].lower()):
         parts.insert(0, "core")
     if len(parts) > 3:
         raise ValueError(f"{clip(text)!r} has too many parts; {_FORMS}")
+    if text.startswith("/") and parts[-1] == "watch":
+        raise ValueError(f"{clip(text)!r} names no resource; {_FORMS}")
     for part in parts:
         _check(part, text)
     group, version, name = [*parts, "*", "*"][:3]
     return "" if group.lower() == "core" else group, version, name
+
+
+def separate(text: str) -> Iterator[str]:
+    """The rules in one string. Commas, line breaks and spaces part them, where that is clear."""
+    for line in text.splitlines():
+        previous = ""
+        for phrase in filter(None, map(str.strip, line.split(","))):
+            for number, word in enumerate(_words(phrase)):
+                if previous and _could_continue(word, after_comma=number == 0):
+                    raise ValueError(
+                        f"{clip(previous)!r} and {clip(word)!r} could be one rule or two; "
+                        "join them with a slash, or give each an item of its own"
+                    )
+                yield (previous := word)
+
+
+def _words(phrase: str) -> Iterator[str]:
+    words = phrase.split()[::-1]
+    while words:
+        word = words.pop()
+        if words and _VERSION_AND_KIND.fullmatch(f"{word} {words[-1]}") and _is_name(words[-1]):
+            word = f"{word} {words.pop()}"
+        yield word
+
+
+def _could_continue(word: str, *, after_comma: bool) -> bool:
+    """Whether a word may be meant as the version or the name of the rule before it."""
+    if is_ranked(word.partition("/")[0].lower()):
+        return not after_comma
+    return _is_name(word) and (not after_comma or word[0].isupper())
+
+
+def _is_name(word: str) -> bool:
+    return not ("." in word or "/" in word or word.lower() in _BARE_GROUPS)
+
+
+def _expanded(globs: Iterable[str]) -> list[str]:
+    """Argo CD's globs have `{a,b}`, which fnmatch lacks."""
+    expanded = []
+    for glob in globs:
+        too_long = glob.count("{") > 16
+        alternatives = [] if too_long else list(islice(_alternatives(glob), MAX_ALTERNATIVES + 1))
+        if too_long or len(alternatives) > MAX_ALTERNATIVES:
+            raise ValueError(f"{clip(glob)!r} has too many alternatives; split it")
+        expanded += alternatives
+    return expanded
+
+
+def _alternatives(glob: str) -> Iterator[str]:
+    if match := _BRACES.search(glob):
+        for choice in match[1].split(","):
+            yield from _alternatives(glob[: match.start()] + choice + glob[match.end() :])
+    else:
+        yield glob
 
 
 def _check(part: str, text: str) -> None:

@@ -1,0 +1,126 @@
+"""What applications depend on in discovery, which is what `keepInUse` keeps."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
+from typing import NamedTuple
+
+from kube_discovery_proxy.core.api import Kind
+from kube_discovery_proxy.core.applications import AnyApplication, Renderer
+from kube_discovery_proxy.core.destination import ClusterNames, Destination
+from kube_discovery_proxy.core.text import clip
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What the applications of one cluster need. Each entry names one application as its reason."""
+
+    # Every kind that has been in use since the process started, and those that are in use now.
+    kept: Mapping[Kind, str] = field(default_factory=dict)
+    used: Mapping[Kind, str] = field(default_factory=dict)
+    # Applications that may render a chart.
+    charts: tuple[str, ...] = ()
+    # Applications that were never seen compared without error, each with its error, and the
+    # (group, kind) pairs that they list.
+    unread: Mapping[str, str] = field(default_factory=dict)
+    unread_kinds: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    # Why the applications have not been read at all, and why they are no longer being followed.
+    pending: str = ""
+    stale: str = ""
+
+    def versions(self) -> dict[tuple[str, str], str]:
+        return {(kind.group, kind.version): name for kind, name in reversed([*self.kept.items()])}
+
+
+class _Summary(NamedTuple):
+    """All that is held of an application. Most changes of a status leave it as it is."""
+
+    uid: str
+    destination: Destination
+    kinds: frozenset[Kind]
+    error: str
+    renderer: Renderer
+    settings_namespace: str
+
+
+class Dependents:
+    """The applications that one cluster holds, wherever they deploy."""
+
+    def __init__(self) -> None:
+        # The namespaces whose argocd-cm shows that Kustomize renders no chart.
+        self.without_helm: frozenset[str] = frozenset()
+        self._summaries: dict[str, _Summary] = {}
+        self._destined: defaultdict[Destination, dict[str, _Summary]] = defaultdict(dict)
+        self._kept: defaultdict[Destination, dict[Kind, str]] = defaultdict(dict)
+
+    def __len__(self) -> int:
+        return len(self._summaries)
+
+    def titles(self) -> set[str]:
+        return set(self._summaries)
+
+    def put(self, application: AnyApplication) -> bool:
+        """Take in an application's latest state, and say whether that changes anything."""
+        title, uid = application.title, application.metadata.uid
+        before = self._summaries.get(title)
+        compared_before = before is not None and before.uid == uid and not before.error
+        objects = chain(application.objects(), application.last_synced())
+        summary = _Summary(
+            uid,
+            application.destination,
+            _shared(frozenset(kind for kind, _, _ in objects)),
+            "" if compared_before else clip(application.error),
+            application.renderer,
+            application.settings_namespace,
+        )
+        if summary == before:
+            return False
+        self.remove(title)
+        self._summaries[title] = self._destined[summary.destination][title] = summary
+        for kind in summary.kinds:
+            self._kept[summary.destination].setdefault(kind, title)
+        return True
+
+    def remove(self, title: str) -> None:
+        """What it used stays kept: a controller may still have to delete those objects."""
+        if summary := self._summaries.pop(title, None):
+            del self._destined[summary.destination][title]
+
+    def kustomize_namespaces(self) -> set[str]:
+        """The namespaces whose argocd-cm matters."""
+        summaries = self._summaries.values()
+        return {s.settings_namespace for s in summaries if s.renderer is Renderer.KUSTOMIZE}
+
+    def may_render_chart(self, renderer: Renderer, settings_namespace: str) -> bool:
+        if renderer is Renderer.KUSTOMIZE:
+            return settings_namespace not in self.without_helm
+        return renderer is Renderer.CHART
+
+    def needs(self, cluster: ClusterNames) -> Needs:
+        kept: dict[Kind, str] = {}
+        sets: dict[frozenset[Kind], str] = {}
+        unread_kinds: dict[tuple[str, str], str] = {}
+        charts, unread = [], {}
+        for destination in self._destinations(cluster):
+            kept = self._kept[destination] | kept
+            for title, summary in self._destined[destination].items():
+                sets.setdefault(summary.kinds, title)
+                if self.may_render_chart(summary.renderer, summary.settings_namespace):
+                    charts.append(title)
+                if summary.error:
+                    unread[title] = summary.error
+                    unread_kinds |= {(kind.group, kind.kind): title for kind in summary.kinds}
+        used = {kind: title for kinds, title in reversed(sets.items()) for kind in kinds}
+        return Needs(kept | used, used, tuple(sorted(charts)), unread, unread_kinds)
+
+    def _destinations(self, cluster: ClusterNames) -> Iterator[Destination]:
+        # A name that nothing resolves may be this cluster's, and to keep too much is harmless.
+        return (each for each in self._destined if cluster.holds(each) is not False)
+
+
+@lru_cache(1024)
+def _shared(kinds: frozenset[Kind]) -> frozenset[Kind]:
+    """One copy of each set, since thousands of applications have the same few."""
+    return kinds

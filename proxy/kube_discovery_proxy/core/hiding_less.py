@@ -1,0 +1,143 @@
+"""Why discovery shows more than the mode asks, and what to do about it."""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+
+import msgspec
+
+from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core.api import Kind, api_version
+from kube_discovery_proxy.core.policy import Mode
+from kube_discovery_proxy.core.text import clip, count
+from kube_discovery_proxy.core.verdicts import Judge, State
+
+_RESTART = "restart the controller's pod"
+
+
+class Why(StrEnum):
+    BAD_POLICY = "bad_policy"
+    SCAN_PENDING = "scan_pending"
+    WATCH_FAILED = "watch_failed"
+    APPLICATION_NOT_READ = "application_not_read"
+    CHART = "chart"
+    HELM = "helm"
+    VERSION_IN_USE = "version_in_use"
+    TWIN_SHOWN = "twin_shown"
+    TWIN_UNUSED = "twin_unused"
+
+
+class Notice(msgspec.Struct, frozen=True):
+    cause: Why
+    message: str
+    next_step: str
+    # One application at fault, and the API, where the cause has them.
+    application: str = ""
+    api: str = ""
+
+
+BAD_POLICY = Notice(
+    Why.BAD_POLICY,
+    "Nothing is hidden or denied, because the policy has mistakes.",
+    f"Correct what the policy_mistake events in the log name, and {_RESTART}.",
+)
+HELM = Notice(
+    Why.HELM,
+    "Helm is shown every version, because a chart may test for any of them.",
+    "If none of your charts does, set protectCharts: false.",
+)
+
+
+def explain(judge: Judge, shown_before: Mapping[Kind, str] = {}) -> list[Notice]:
+    """`shown_before` has what `swept_twins` gave for each judge that has answered discovery."""
+    if not judge.policy.filters:
+        return []
+    twins = list(_twins(judge, shown_before))
+    explained = {notice.api.rpartition("/")[0] for notice in twins}
+    versions = [notice for notice in _versions(judge) if notice.api not in explained]
+    return [*_everything(judge), *twins, *versions]
+
+
+def swept_twins(judge: Judge) -> dict[Kind, str]:
+    """The twins that are shown in full, each with the application that needs it, if one does."""
+    return {
+        kind: judge.needs.kept.get(kind) or judge.unread_user_of(api)
+        for kind, api in lifecycle.BY_KIND.items()
+        if judge.is_twin(api)
+        and judge.picked(api.group, api.resource) == api.version
+        and judge.verdict(api).state is State.SHOWN
+    }
+
+
+def _everything(judge: Judge) -> Iterator[Notice]:
+    needs = judge.needs
+    if judge.policy.mode is Mode.COMPATIBLE:
+        return
+    stays = "Every version stays, because"
+    if needs.pending:
+        yield Notice(Why.SCAN_PENDING, f"{stays} the applications are not read.", needs.pending)
+        return
+    if needs.stale:
+        yield Notice(Why.WATCH_FAILED, f"{stays} applications are not followed.", needs.stale)
+    if needs.unread:
+        first = min(needs.unread)
+        yield Notice(
+            Why.APPLICATION_NOT_READ,
+            f"{stays} the status of {first} ({needs.unread[first]}){_more(len(needs.unread))} "
+            "does not tell what it uses.",
+            "Mend the application or delete it. This ends once it is compared without error.",
+            first,
+        )
+    if needs.charts and judge.policy.protects_charts:
+        yield Notice(
+            Why.CHART,
+            f"{stays} {needs.charts[0]}{_more(len(needs.charts))} may render a chart, which "
+            "may test for any of them.",
+            "To hide more, use the policy that `plan --charts -o config` prints.",
+            needs.charts[0],
+        )
+
+
+def _twins(judge: Judge, shown_before: Mapping[Kind, str]) -> Iterator[Notice]:
+    shown = swept_twins(judge)
+    for kind, application in sorted({**shown_before, **shown}.items()):
+        api = lifecycle.BY_KIND[kind]
+        if not judge.group(api.group):
+            continue  # an upgrade has removed it
+        if kind in shown and (kind in judge.needs.used or judge.unread_user_of(api)):
+            verb = "uses" if kind in judge.needs.used else "may use"
+            yield Notice(
+                Why.TWIN_SHOWN,
+                f"{kind} is listed and watched, because {application} {verb} it.",
+                f"Sync it as {lifecycle.TABLE[api].replacement}, and then {_RESTART}.",
+                application,
+                str(kind),
+            )
+        elif kind not in shown or kind in judge.needs.kept:
+            yield Notice(
+                Why.TWIN_UNUSED,
+                f"No application uses {kind} now, but a controller that was shown it watches on.",
+                f"To end that, {_RESTART}.",
+                application,
+                str(kind),
+            )
+
+
+def _versions(judge: Judge) -> Iterator[Notice]:
+    without = judge.without_applications()
+    used = {kind[:2] for kind in judge.needs.used}
+    for (group, version), application in sorted((judge.in_use or {}).items()):
+        plain = without.group(group).get(version)
+        if plain and any(v.hidden and not v.by_rule for v in plain.resources.values()):
+            api, in_use = clip(api_version(group, version)), (group, version) in used
+            first = "Move it to the preferred version, and then" if in_use else "To hide it again,"
+            yield Notice(
+                Why.VERSION_IN_USE,
+                f"{api} stays, because {application} {'uses' if in_use else 'has used'} it.",
+                f"{first} {_RESTART}.",
+                application,
+                api,
+            )
+
+
+def _more(applications: int) -> str:
+    return f" and {count(applications - 1, 'other')}" if applications > 1 else ""

@@ -1,0 +1,100 @@
+"""What a policy does to a cluster's discovery, and what a controller would still sweep."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core.api import Api, Kind
+from kube_discovery_proxy.core.plan.uses import effect
+from kube_discovery_proxy.core.verdicts import Cause, Judge, State
+
+_TWIN_RISK = "Argo CD can prune the live objects under their new name; let the mode hide a twin."
+
+
+class Change(msgspec.Struct):
+    group: str
+    version: str
+    # `*` where a whole version is dropped unread.
+    resource: str
+    kind: str
+    verdict: State
+    reason: str
+    warning: str = ""
+
+
+class Sweep(msgspec.Struct):
+    """An API that the target removes, and that a controller would still list and watch."""
+
+    api: str
+    removed_in: str
+    # The rules that stop it. None does for a twin that an application needs.
+    exclude: list[str]
+    warning: str
+
+
+def changes(judge: Judge) -> Iterator[Change]:
+    for group in judge.catalog:
+        for version, (listed, verdicts) in judge.group(group).items():
+            if not listed and not verdicts:
+                rule = judge.policy.excluding(group, version)
+                reason = f"exclude: {rule.text}" if rule else "not preferred (strict)"
+                risky = rule and any(api[:2] == (group, version) for api in lifecycle.TWINS)
+                warning = _TWIN_RISK if risky else ""
+                yield Change(group, version, "*", "*", State.HIDDEN, reason, warning)
+            for name, verdict in verdicts.items():
+                if verdict.state is not State.SHOWN:
+                    api = Api(group, version, name)
+                    risky = verdict.hidden and verdict.by_rule and judge.is_twin(api)
+                    warning = _TWIN_RISK if risky else ""
+                    yield Change(*api, judge.kind(api), verdict.state, verdict.reason, warning)
+
+
+def sweeps(judge: Judge) -> Iterator[Sweep]:
+    for group, versions in judge.catalog.items():
+        # Each resource's versions that rules leave, in the order in which they would be picked.
+        offers: dict[str, list[Api]] = {}
+        for version in versions:
+            for name, resource in (version.resources or {}).items():
+                api = Api(group, version.name, name)
+                verdict = effect(judge, api)
+                if resource.watchable and not (verdict.hidden and verdict.by_rule):
+                    offers.setdefault(name, []).append(api)
+        for apis in offers.values():
+            picked = next((api for api in apis if not effect(judge, api).hidden), None)
+            if picked and effect(judge, picked).state is State.SHOWN and _is_certain(judge, picked):
+                yield from _sweep(judge, picked, apis)
+
+
+def _is_certain(judge: Judge, picked: Api) -> bool:
+    """A version or an application that was not read might change which one a sweep picks."""
+    groups = {picked.group, lifecycle.TWINS.get(picked, picked.group)}
+    return judge.verdict(picked).cause is not Cause.CHARTS and all(
+        version.resources is not None or judge.policy.excluding(group, version.name)
+        for group in groups
+        for version in judge.catalog.get(group, ())
+    )
+
+
+def _sweep(judge: Judge, picked: Api, offered: list[Api]) -> Iterator[Sweep]:
+    kind, verdict = judge.kind(picked), judge.verdict(picked)
+    if not judge.is_removed(picked, kind):
+        return
+    removed = [api for api in offered if judge.is_removed(api, kind)]
+    warnings = []
+    if not judge.policy.filters:
+        warnings.append("Mode observe hides nothing, so choose another mode first.")
+    if verdict.cause is Cause.KEEP:
+        warnings.append(f"Remove `{verdict.reason}` too, since keep comes first.")
+    if verdict.cause is Cause.IN_USE and judge.is_twin(picked):
+        removed = []
+        warnings.append(f"It is shown for `{verdict.reason}`. Sync that without it, and restart.")
+    elif len(removed) == len(offered) and not judge.is_twin(picked):
+        warnings.append(f"Argo CD then no longer watches or prunes {kind} objects.")
+    row = lifecycle.TABLE.get(picked)
+    yield Sweep(
+        api=str(Kind(picked.group, picked.version, kind)),
+        removed_in=str((row and row.removed_in) or ""),
+        exclude=[str(Kind(api.group, api.version, kind)) for api in removed],
+        warning=" ".join(warnings),
+    )

@@ -1,0 +1,78 @@
+"""The judgement of a use of an API. It is the same whichever command found the use."""
+
+import msgspec
+
+from kube_discovery_proxy.core import flagging, lifecycle
+from kube_discovery_proxy.core.api import Api, Kind, resources_of
+from kube_discovery_proxy.core.flagging import Status
+from kube_discovery_proxy.core.release import reached
+from kube_discovery_proxy.core.verdicts import SHOWN, Judge, State, Verdict
+
+
+class Use(msgspec.Struct):
+    """An API that applications should stop using."""
+
+    api: str
+    # removed or hidden, which block the target; twin or deprecated, which do not.
+    problem: str
+    message: str
+    replacement: str
+    # Its manifests stop syncing as soon as the proxy is in place.
+    breaks: bool
+    # application or Helm release -> objects
+    applications: dict[str, list[str]]
+    # For the problem `removed`: kubernetes or vendor.
+    removed_by: str = ""
+    # The release that removes it, if that is known.
+    removed_in: str = ""
+    deprecated: bool = False
+
+    @property
+    def blocks(self) -> bool:
+        return self.problem in ("removed", "hidden")
+
+
+def judge_use(judge: Judge, kind: Kind, places: dict[str, list[str]]) -> Use | None:
+    """None if nothing is wrong with this kind."""
+    api = api_of(judge, kind)
+    flag = flagging.flag(judge, api, kind=kind.kind)
+    if flag is None:
+        return None
+    verdict = effect(judge, api, kind.kind)
+    if flag.status is Status.REMOVED:
+        problem, message = "removed", flag.finding
+    elif verdict.hidden:
+        problem, message = "hidden", f"{kind.spelled} is hidden ({verdict.reason})"
+    elif judge.is_twin(api):
+        unwatched = ", so it is not watched or pruned" if verdict.state is State.UNWATCHED else ""
+        problem, message = "twin", f"{kind.spelled} is a twin{unwatched}"
+    elif flag.status is Status.DEPRECATED:
+        problem, message = "deprecated", flag.finding
+    else:
+        return None
+    return Use(
+        str(kind),
+        problem,
+        message,
+        flag.replacement,
+        breaks=verdict.hidden,
+        applications=places,
+        removed_by=flag.removed_by or "",
+        removed_in=str(flag.removed_in or ""),
+        deprecated=flag.status is Status.DEPRECATED
+        or reached(flag.deprecated_in, judge.server)
+        or judge.is_twin(api),
+    )
+
+
+def api_of(judge: Judge, kind: Kind) -> Api:
+    """The resource is empty if neither the cluster nor the lifecycle table knows the kind."""
+    served = resources_of(judge.catalog, kind.group, kind.version) or {}
+    name = next((name for name, resource in served.items() if resource.kind == kind.kind), "")
+    unserved = lifecycle.BY_KIND.get(kind, Api(kind.group, kind.version, ""))
+    return Api(kind.group, kind.version, name) if name else unserved
+
+
+def effect(judge: Judge, api: Api, kind: str = "") -> Verdict:
+    """What a client is really shown. In `observe` a verdict has no effect."""
+    return judge.verdict(api, kind) if judge.policy.filters else SHOWN

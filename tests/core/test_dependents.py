@@ -1,0 +1,149 @@
+"""What the shipped policy keeps, given the statuses that Argo CD writes."""
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kube_discovery_proxy.core import discovery, hiding_less, lifecycle, plan
+from kube_discovery_proxy.core.api import Api
+from kube_discovery_proxy.core.applications import Application, HelmRelease
+from kube_discovery_proxy.core.dependents import Dependents
+from kube_discovery_proxy.core.destination import ClusterNames
+from kube_discovery_proxy.core.plan.usage import Usage
+from tests.support.manifests import application, flux
+from tests.support.served import OLD, aggregated, judge, kind_of, offered
+
+SHIPPED = "{mode: preferred, keepInUse: true}"
+HERE = ClusterNames.local("https://here")
+TWIN, OPENSHIFT_TWIN = "extensions/v1beta1/ingresses", "authorization.openshift.io/v1/roles"
+CLUSTER = OLD | {
+    "rbac.authorization.k8s.io": {"v1": ["roles"]},
+    "authorization.openshift.io": {"v1": ["roles", "rolebindingrestrictions"]},
+}
+
+
+def judged(*documents, policy=SHIPPED, cluster=CLUSTER, dependents=None):
+    dependents = Dependents() if dependents is None else dependents
+    for document in documents:
+        shape = HelmRelease if document["kind"] == "HelmRelease" else Application
+        dependents.put(msgspec.convert(document, shape))
+    return judge(policy, cluster).depending_on(dependents.needs(HERE))
+
+
+def capabilities(judgement, cluster=CLUSTER):
+    """What Argo CD offers to charts: all that has both list and watch."""
+    offer = offered(discovery.filter_aggregated(aggregated(cluster), judgement))
+    return {api for api, watchable in offer.items() if watchable}
+
+
+def withheld(judgement):
+    return set(offered(aggregated(CLUSTER))) - capabilities(judgement)
+
+
+GROUPS = [*CLUSTER][1:]
+plurals = st.lists(st.sampled_from(["ingresses", "roles", "widgets"]), min_size=1, unique=True)
+versions = st.dictionaries(st.sampled_from(["v1", "v1beta1", "v1alpha1"]), plurals, min_size=1)
+
+
+@given(st.dictionaries(st.sampled_from(GROUPS), versions, min_size=1), st.data())
+def test_what_is_used_is_shown_and_charts_lose_only_an_unused_removed_twin(cluster, data):
+    everything = set(offered(aggregated(cluster)))
+    some = st.lists(st.sampled_from(sorted(everything)), max_size=3)
+    live, synced = data.draw(some), data.draw(some)
+    source = data.draw(st.sampled_from(["Directory", "Helm", "Plugin", "Kustomize", ""]))
+
+    def objects(apis):
+        return [f"{api.rpartition('/')[0]}/{kind_of(api.rpartition('/')[2])}/x" for api in apis]
+
+    item = application("a", *objects(live), source=source, last_sync=objects(synced))
+    judgement = judged(item, cluster=cluster)
+    offer = capabilities(judgement, cluster)
+    assert offer >= {*live, *synced}
+    if source != "Directory":
+        twins = {api for api in everything if judgement.is_twin(Api(*api.split("/")))}
+        removed = {api for api in twins if lifecycle.is_removed(Api(*api.split("/")), (1, 22))}
+        assert everything - offer <= removed - {*live, *synced}
+
+
+def test_with_no_chart_only_preferred_versions_are_shown():
+    assert withheld(judged(application("a"))) == withheld(judge("", CLUSTER))
+
+
+@pytest.mark.parametrize(
+    ("change", "chart"),
+    [
+        ({"spec": {"source": {"chart": "x"}}}, True),
+        ({"spec": {"sources": [{"path": "a"}, {"path": "b"}]}}, True),
+        (
+            {"spec": {"sources": [{"ref": "a"}, {}]}, "status": {"sourceTypes": ["", "Directory"]}},
+            False,
+        ),
+        ({"spec": {"sources": [{}, {}]}, "status": {"sourceTypes": ["Helm", "Directory"]}}, True),
+        ({"spec": {"source": {"chart": "x"}, "destination": {"server": "https://other"}}}, False),
+        ({"spec": {"source": {"chart": "x"}, "destination": {"name": "unresolved"}}}, True),
+    ],
+)
+def test_which_sources_may_render_a_chart(change, chart):
+    item = application("a")
+    item |= {key: item[key] | value for key, value in change.items()}
+    assert bool(judged(item).needs.charts) is chart
+
+
+@pytest.mark.parametrize("policy", ["mode: strict", "protectCharts: false"])
+def test_protect_charts_softens_only_preferred(policy):
+    judgement = judged(application("a", source="Helm"), policy=f"{policy}\nkeepInUse: true")
+    for each in (judgement, judgement.for_helm):
+        assert withheld(each) == withheld(judge(policy, CLUSTER))
+
+
+def test_rules_still_apply_beside_a_chart():
+    policy = "{keepInUse: true, exclude: [ex.io/v1beta1], deny: removed}"
+    assert withheld(judged(flux("HelmRelease", "a"), policy=policy)) == {
+        "ex.io/v1beta1/widgets",
+        "networking.k8s.io/v1beta1/ingresses",
+        TWIN,
+    }
+
+
+def test_an_error_is_distrusted_only_until_the_first_good_comparison():
+    policy, seen = "{keepInUse: true, protectCharts: false}", Dependents()
+    broken = application("a", "networking.k8s.io/v1/Ingress/x", error="ComparisonError")
+    assert withheld(judged(broken, policy=policy, dependents=seen)) == {OPENSHIFT_TWIN}
+    good = application("a", "networking.k8s.io/v1/Ingress/x")
+    for item in (good, broken):
+        assert withheld(judged(item, policy=policy, dependents=seen)) == withheld(
+            judge("", CLUSTER)
+        )
+    broken["metadata"]["uid"] = "another application of the same name"
+    assert withheld(judged(broken, policy=policy, dependents=seen)) == {OPENSHIFT_TWIN}
+
+
+def test_a_twin_stays_after_its_last_use_and_the_notice_asks_for_a_restart():
+    seen = Dependents()
+    (used,) = hiding_less.explain(
+        judged(application("a", "extensions/v1beta1/Ingress/x"), dependents=seen)
+    )
+    assert (used.cause, used.application) == ("twin_shown", "Application /a")
+    later = judged(application("a", "networking.k8s.io/v1/Ingress/x"), dependents=seen)
+    (unused,) = hiding_less.explain(later)
+    assert TWIN in capabilities(later)
+    assert (unused.cause, unused.next_step) == (
+        "twin_unused",
+        "To end that, restart the controller's pod.",
+    )
+
+
+def test_without_protect_charts_keep_can_name_a_twin_for_charts():
+    keep = "keep: [authorization.openshift.io/v1/Role]"
+    assert OPENSHIFT_TWIN in withheld(judge(keep, CLUSTER))
+    assert OPENSHIFT_TWIN not in withheld(judge(f"{keep}\nprotectCharts: false", CLUSTER))
+
+
+@pytest.mark.parametrize("error", ["ComparisonError", "InvalidSpecError"])
+def test_plan_lists_an_application_in_error_as_not_read(error):
+    usage = Usage("https://here")
+    usage.add([msgspec.convert(application("a", "ex.io/v1/Widget/w", error=error), Application)])
+    result = plan.make(judge(), usage, "")
+    assert (result.applications_read, result.outcome) == (0, "uncertain")
+    assert result.not_read == [f"Application /a: its status does not tell what it uses ({error})."]
