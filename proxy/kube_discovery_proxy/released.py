@@ -21,7 +21,7 @@ MOVED: dict[str, tuple[str, dict[str, str]]] = {
             "Page": "sources.lists.Page",
         },
     ),
-    "server.listener": ("runtime.http1", {}),
+    "server.listener": ("runtime.http1", {"bind": "runtime.sockets.bind"}),
     "upstream.applications": (
         "sources.applications",
         {

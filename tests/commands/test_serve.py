@@ -5,9 +5,11 @@ import json
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -100,6 +102,33 @@ async def test_the_limit_on_open_files_is_raised(rig):
     with serving(rig, prefix=("sh", "-c", 'ulimit -Sn 256; exec "$@"', "sh")) as proxy:
         soft, hard = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
     assert soft == hard > 256
+
+
+async def test_at_the_limit_on_open_files_it_stays_quiet_and_recovers(rig):
+    def scenario():
+        with serving(rig, prefix=("sh", "-c", 'ulimit -n 64; exec "$@"', "sh")) as proxy:
+            address = "127.0.0.1", int(proxy.metrics_url.rpartition(":")[2])
+            with ExitStack() as stack:
+                for _ in range(100):
+                    stack.enter_context(socket.create_connection(address))
+                time.sleep(2)
+            assert clients.answers(f"{proxy.metrics_url}/livez")
+            return stopped(proxy)
+
+    log = await asyncio.to_thread(scenario)
+    assert 1 <= log.count("out of open files") <= 10
+    assert "AttributeError" not in log
+
+
+async def test_a_variable_is_not_split_before_the_policy_reads_it(rig):
+    def scenario():
+        env = {"KUBE_DISCOVERY_PROXY_EXCLUDE": "v1 Endpoints"}
+        with serving(
+            rig, env=env | {"KUBE_DISCOVERY_PROXY_ADDRESS": "tcp://10.0.0.1:7080"}
+        ) as proxy:
+            return clients.call(proxy.config, "GET", "/api/v1").json()["resources"]
+
+    assert [entry["name"] for entry in await asyncio.to_thread(scenario)] == ["pods", "pods/status"]
 
 
 async def test_it_keeps_serving_through_the_shutdown_delay_until_a_second_signal(rig):

@@ -2,6 +2,8 @@ import pytest
 
 from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.flagging import flag
+from kube_discovery_proxy.core.lifecycle import Lifecycle
+from kube_discovery_proxy.core.release import Release
 from tests.support.served import OLD, judge
 
 FLOWS = {"flowcontrol.apiserver.k8s.io": {"v1beta2": ["flowschemas"], "v1beta1": ["flowschemas"]}}
@@ -57,3 +59,24 @@ def test_a_replacement_is_one_that_the_cluster_serves():
 def test_deny(policy, removed, hidden):
     assert flagged("extensions/v1beta1/ingresses", policy).denied is removed
     assert flagged("ex.io/v1beta1/widgets", policy).denied is hidden
+
+
+@pytest.mark.parametrize(
+    ("group", "removed_in", "status"),
+    [
+        ("ex.io", 6, "deprecated"),
+        ("ex.io", 35, "deprecated"),
+        ("gateway.networking.k8s.io", 6, "deprecated"),
+        ("future.k8s.io", 35, "removed"),
+    ],
+)
+def test_only_kubernetes_own_releases_in_a_warning_count(group, removed_in, status):
+    warned = Lifecycle("Thing", Release(1, 4), Release(1, removed_in))
+    result = flag(judge(server="1.34"), Api(group, "v1beta1", "things"), warned)
+    assert (result.status, bool(result.removed_in)) == (status, status == "removed")
+
+
+def test_versions_named_by_date_have_no_rank():
+    dated = {"ex.io": {"v1api20200101": ["widgets"], "v1api20240101": ["widgets"]}}
+    assert flagged("ex.io/v1api20240101/widgets", served=dated) is None
+    assert flagged("ex.io/v1api20240101/widgets", "mode: strict", served=dated).replacement == ""

@@ -104,3 +104,21 @@ def test_the_printed_policy_breaks_no_application(policy):
 
 def test_a_glob_in_an_applications_status_does_not_become_a_rule():
     assert not plan.keeping(judge("exclude: ['*']"), usage_of(application("*/*/*"))).keep
+
+
+def test_a_requested_api_outside_the_table_is_judged_by_its_label():
+    metric = 'apiserver_requested_deprecated_apis{group="x.k8s.io",removed_release="1.22",resource="a",version="v1beta1"} 1'  # noqa: E501
+    result = plan.make(judge(), usage_of(), metric)
+    assert (result.requested[0].removed_by_target, result.outcome) == (True, "uncertain")
+
+
+def test_a_version_that_was_not_read_invents_no_sweep():
+    result = planned(served=OLD | {"networking.k8s.io": {"v1": None, "v1beta1": ["ingresses"]}})
+    assert (result.sweeps, result.outcome) == ([], "uncertain")
+
+
+def test_a_deprecated_twin_in_use_counts_as_deprecated():
+    result = planned(
+        "{mode: compatible, targetVersion: 1.21}", application("extensions/v1beta1/Ingress")
+    )
+    assert (result.uses[0].problem, result.blocked, result.deprecated) == ("twin", False, True)

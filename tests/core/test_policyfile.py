@@ -1,13 +1,14 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 
 from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.policy import Mode, Policy, advice
 from kube_discovery_proxy.core.policy import file as policyfile
-from tests.support.served import policy
+from tests.support.served import judge, policy
 
 CLEAN = 'mode: strict\ntargetVersion: "1.30"\nexclude:\n  - ex.io\nkeepInUse: true\n'
 EXAMPLES = sorted(Path(__file__).parents[2].glob("config/*.yaml"))
@@ -71,6 +72,14 @@ def test_all_mistakes_are_reported_together_with_their_places():
     [
         ("exclude: [*.io]", "quote values that start with"),
         ("exclude: [{}]", "would match every API"),
+        ("exclude: [{clusters: ['*']}]", "would match every API"),
+        ("exclude: [{apiGroups: [~], kinds: [Pod]}]", "has an empty item"),
+        ("exclude: [/apis/apps/v1/namespaces/a/deployments]", "too many parts"),
+        (f"exclude: [{{apiGroups: ['{'{a,b}' * 12}']}}]", "too many alternatives"),
+        ("resource.inclusions: '- kinds: [Pod]'", "a policy has no such list"),
+        ("{kind: ConfigMap, data: {resource.inclusions: x}}", "a policy has no such list"),
+        ("targetVersion: 1.3", "if you meant 1.30"),
+        ("mode: strict\0", "save it as UTF-8"),
         ("removals: [{replacement: a/v1}]", "needs an api"),
         ("mode: strict\n---\nmode: observe", "a second document"),
         ("- a", "expected keys and values"),
@@ -91,3 +100,72 @@ def test_each_example_loads_and_survives_being_written(path):
     loaded = policy(path.read_text())
     assert (loaded == Policy()) == (path.name == "default.yaml")
     assert policy(policyfile.write(loaded)) == loaded
+
+
+def hidden(text, **flags):
+    loaded = policyfile.read(text.encode(), "policy.yaml", flags)
+    judged = replace(judge("mode: compatible"), policy=replace(loaded, mode=Mode.COMPATIBLE))
+    return {str(api) for api, verdict in judged.served() if verdict.hidden}
+
+
+@pytest.mark.parametrize(
+    ("rule", "apis"),
+    [
+        ("v1 Endpoints", {"v1/endpoints"}),
+        ("policy/v1beta1 PodSecurityPolicy", {"policy/v1beta1/podsecuritypolicies"}),
+        ("v1 Endpoints, ex.io/v1 Widget", {"v1/endpoints", "ex.io/v1/widgets"}),
+        ("ex.io/v1 extensions", {"ex.io/v1/widgets", "extensions/v1beta1/ingresses"}),
+        ("/apis/extensions/v1beta1/ingresses", {"extensions/v1beta1/ingresses"}),
+        ("/api/v1/endpoints", {"v1/endpoints"}),
+    ],
+)
+def test_a_rule_as_kubernetes_prints_it(rule, apis):
+    assert hidden(f"exclude: ['{rule}']") == hidden("", exclude=[rule]) == apis
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *("v1 endpoints", "policy v1beta1", "extensions Ingress", "v1 Endpoints Pod"),
+        *("v1, Endpoints", "ex.io v1/Widget", "policy/v1beta1 *"),
+    ],
+)
+def test_words_that_could_be_one_rule_or_two_are_refused(rule):
+    with pytest.raises(UserError, match="could be one rule or two"):
+        policy(f"exclude: ['{rule}']")
+
+
+def test_braces_are_read_as_in_argo_cd():
+    entry = "{apiGroups: ['{extensions,networking.{k8s,x}.io}'], kinds: [Ingress]}"
+    assert {api.split("/")[0] for api in hidden(f"exclude: [{entry}]")} == {
+        "extensions",
+        "networking.k8s.io",
+    }
+
+
+def test_of_a_whole_argocd_cm_the_exclusions_are_read():
+    data = {"url": "https://argo", "resource.exclusions": "- apiGroups: [extensions]\n"}
+    text = yaml.safe_dump({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {}, "data": data})
+    assert hidden(text) == {"extensions/v1beta1/ingresses"}
+
+
+def test_a_block_of_blank_lines_is_no_rule():
+    assert policy("exclude: |+\n" + "\n" * 500_000) == Policy()
+
+
+@pytest.mark.parametrize(
+    ("rule", "warning"),
+    [
+        ("ingresses.v1beta1.extensions", "write it as extensions/v1beta1/ingresses."),
+        ("widgets.ex.io", "write it as ex.io/*/widgets."),
+        ("ex.io/Widget", "write it as ex.io/*/Widget."),
+        ("{apiGroups: [v1], kinds: [Pod]}", "Argo CD matches nothing with 'v1'"),
+        ("{kinds: ['Wid*']}", "Argo CD matches nothing with 'Wid*'"),
+        ("{kinds: [widgets]}", "Argo CD matches nothing with 'widgets'"),
+        ("{kinds: [Widget], clusters: ['https://other']}", "so it is not applied"),
+    ],
+)
+def test_a_rule_that_may_surprise_its_author_gets_a_warning(rule, warning):
+    loaded = policy(f"exclude: [{rule}]").for_cluster(["https://here"])
+    (given,) = advice.warnings(loaded, judge().catalog)
+    assert warning in given.message

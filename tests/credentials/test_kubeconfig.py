@@ -31,6 +31,7 @@ def load(tmp_path):
         *(CLEAN.encode(codec) for codec in ("utf-8", "utf-8-sig", "utf-16")),
         CLEAN.replace("\n", "\r\n"),
         json.dumps(yaml.safe_load(CLEAN), indent="\t"),
+        json.dumps(yaml.safe_load(CLEAN) | {"preferences": {"a": "\U0001f600 \\ud83d"}}),
         f"---\n{CLEAN}preferences:\nextensions: []\n",
         CLEAN.replace("as-groups:\n    -", "as-groups:"),
         CLEAN.replace("server:", "Server:").replace("current-context", "currentContext"),
@@ -103,10 +104,17 @@ def test_mistakes_are_named_without_the_credential(load, content, messages):
         ("127.0.0.1", False),
         ("acorp", True),
         ("11.0.0.1", True),
+        ("corp", True),
+        ("lab.test", False),
+        ("a.lab.test", False),
+        ("[2001:db8::1]", False),
+        ("[2001:db8::1]:6443", True),
     ],
 )
 def test_https_proxy_and_no_proxy_are_read_as_go_reads_them(monkeypatch, host, proxied):
+    for name in ("HTTPS_PROXY", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("https_proxy", "gateway:3128")
-    monkeypatch.setenv("no_proxy", "10.0.0.0/8, .corp")
+    monkeypatch.setenv("no_proxy", "10.0.0.0/8, .corp,lab.test,[2001:db8::1]:443")
     expected = URL("http://gateway:3128") if proxied else None
     assert proxy_from_environment(URL(f"https://{host}")) == expected

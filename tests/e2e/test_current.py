@@ -185,3 +185,19 @@ def test_run_passes_on_the_terminal(through):
         os.close(near)
         os.close(far)
     assert result.returncode == 0
+
+
+def test_plan_applies_the_sidecars_entries_and_drops_none_from_the_printed_policy(
+    cluster, tmp_path
+):
+    entries = [
+        {"apiGroups": ["batch"], "clusters": ["https://kubernetes.default.svc"]},
+        {"apiGroups": ["apps"], "clusters": ["https://elsewhere"]},
+    ]
+    (tmp_path / "policy").write_text(json.dumps({"exclude": entries}))
+    plan = "plan", "--kubeconfig", cluster.kubeconfig(), "--config", tmp_path / "policy"
+    changed = {change["group"] for change in cli_json(*plan, "--fail-on=never")["changes"]}
+    assert ("batch" in changed, "apps" in changed) == (True, False)
+    printed = cli(*plan, "-oconfig", "--fail-on=never")
+    assert yaml.safe_load(printed.stdout)["exclude"] == entries
+    assert "it is not applied" in printed.stderr

@@ -7,6 +7,7 @@ import socket
 import h11
 import psutil
 import pytest
+from yarl import URL
 
 from kube_discovery_proxy.server import proxy
 from tests.support.rig import UPSTREAM_TOKEN
@@ -146,7 +147,7 @@ async def test_a_watch_gets_its_head_and_each_event_at_once(rig):
     assert rig.metric("request_duration_seconds_count", verb="watch") == 0
 
 
-async def test_upstream_sockets_have_keep_alive(rig):
+async def test_the_sockets_of_both_sides_have_a_minutes_keep_alive(rig):
     rig.upstream.routes[PODS] = watching
     await rig.start()
     client = await rig.connect()
@@ -154,8 +155,11 @@ async def test_upstream_sockets_have_keep_alive(rig):
     await client.head()
     connections = psutil.Process().net_connections()
     fds = [c.fd for c in connections if c.raddr and c.raddr.port == rig.upstream.port]
+    port = URL(rig.proxy.access.url).port
+    accepted = [c.fd for c in connections if c.raddr and c.laddr.port == port]
     assert fds
-    for fd in fds:
+    assert accepted
+    for fd in fds + accepted:
         with socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as sock:
             assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
             assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) <= 60

@@ -1,14 +1,11 @@
-import asyncio
-import base64
 import socket
-import ssl
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack
 
 import pytest
 
-from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
 from kube_discovery_proxy.upstream import client
+from tests.support.forwarding import forward_proxy
 
 PODS = "/api/v1/pods"
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "SPDY/3.1"}
@@ -96,53 +93,6 @@ async def test_a_dial_timeout_names_the_remedy(rig, monkeypatch):
         server = f"https://127.0.0.1:{silent.getsockname()[1]}"
         await rig.start(cluster={"server": server}, ready=False)
         assert "check your VPN" in await failure(rig)
-
-
-async def _connect_request(reader, writer):
-    head = (await reader.readuntil(b"\r\n\r\n")).decode()
-    assert base64.b64encode(b"user:pass").decode() in head
-    writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-    return head.split()[1].partition(":")[0]
-
-
-async def _socks_request(reader, writer):
-    await reader.read(100)
-    writer.write(b"\5\2")
-    assert await reader.read(100) == b"\1\4user\4pass"
-    writer.write(b"\1\0")
-    request = await reader.read(100)
-    writer.write(b"\5\0\0\1" + bytes(6))
-    return request[5:-2].decode()
-
-
-@asynccontextmanager
-async def forward_proxy(rig, scheme):
-    """Notes the host that it is asked for, and connects to the scripted upstream."""
-    asked, tasks = [], []
-
-    async def copy(reader, writer):
-        with suppress(OSError):
-            while piece := await reader.read(1 << 16):
-                writer.write(piece)
-        writer.transport.abort()
-
-    async def serve(reader, writer):
-        tasks.append(asyncio.current_task())
-        greet = _socks_request if scheme == "socks5" else _connect_request
-        asked.append(await greet(reader, writer))
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", rig.upstream.port)
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
-
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_keypair(context, b"".join(rig.upstream.authority.issue("CN=proxy")))
-    options = {"ssl": context} if scheme == "https" else {}
-    server = await asyncio.start_server(serve, "127.0.0.1", 0, **options)
-    try:
-        yield f"{scheme}://user:pass@127.0.0.1:{server.sockets[0].getsockname()[1]}", asked
-    finally:
-        await rig.stop()
-        server.close()
-        await asyncio.gather(*tasks)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])

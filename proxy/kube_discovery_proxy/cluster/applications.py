@@ -39,7 +39,7 @@ GATHER_SECONDS = 0.2
 class ApplicationWatch:
     """It calls each of `listeners` when `needs` may have another answer."""
 
-    def __init__(self, upstream: Upstream, on_failure: Callable[[str], None]) -> None:
+    def __init__(self, upstream: Upstream, on_failure: Callable[[], None]) -> None:
         self.listeners: list[Callable[[], None]] = []
         # Set once each type has been listed, or has failed to be.
         self.tried = asyncio.Event()

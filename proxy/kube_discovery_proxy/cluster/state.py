@@ -45,7 +45,7 @@ class Cluster:
         self.names = ClusterNames.local(endpoint.url)
         self.log = log
         self.upstream = Upstream(endpoint, self._failed)
-        self.applications = ApplicationWatch(self.upstream, self._loop_failed)
+        self.applications = ApplicationWatch(self.upstream, metrics.loop_failed)
         self.judge = Judge(policy.for_cluster(self.names.servers), target=policy.target_version)
         self.ledger = Ledger(time.time())
         self.notices = Notices(self.log)
@@ -71,7 +71,9 @@ class Cluster:
         """Keep the readings current, until cancelled."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(supervise("discovery", self._follow_readings, self._loop_failed))
+                tasks.create_task(
+                    supervise("discovery", self._follow_readings, self.metrics.loop_failed)
+                )
                 tasks.create_task(self._keep_in_use())
         finally:
             await self.refresh.cancel()
@@ -212,9 +214,6 @@ class Cluster:
         if str(error) not in self._failures:
             self._failures[str(error)] = True
             self.log.error("upstream_error", cause=error.cause, message=str(error))
-
-    def _loop_failed(self, name: str) -> None:
-        self.metrics.background_failures.inc()
 
     def _count(self, state: State) -> int:
         verdicts = self.judge.served() if self.judge.policy.filters else ()

@@ -2,8 +2,9 @@
 
 import ipaddress
 import math
+import os
+import re
 import time
-import urllib.request
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from pathlib import Path
 from yarl import URL
 
 from kube_discovery_proxy.core.destination import ClusterNames
-from kube_discovery_proxy.core.errors import UpstreamError
+from kube_discovery_proxy.core.errors import UpstreamError, UserError
 
 # The kubelet replaces a token minutes before it expires, and a 401 has it read again at once.
 REREAD_SECONDS = 10
@@ -96,16 +97,37 @@ def is_loopback(host: str | None) -> bool:
 
 
 def proxy_from_environment(url: URL) -> URL | None:
-    """HTTPS_PROXY and NO_PROXY as Go reads them: never for loopback, and NO_PROXY takes CIDRs."""
-    proxies = urllib.request.getproxies_environment()
-    proxy, host = proxies.get(url.scheme), url.host or ""
-    if not proxy or is_loopback(host):
+    """HTTPS_PROXY and NO_PROXY as kubectl reads them (golang.org/x/net/http/httpproxy)."""
+    proxy, exceptions = (
+        os.environ.get(name.upper()) or os.environ.get(name, "")
+        for name in (f"{url.scheme}_proxy", "no_proxy")
+    )
+    entries = filter(None, map(str.strip, exceptions.lower().split(",")))
+    if not proxy or is_loopback(url.host) or any(_exempts(entry, url) for entry in entries):
         return None
-    for entry in proxies.get("no", "").lower().replace(" ", "").split(","):
-        with suppress(ValueError):
-            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
-                return None
-        domain = entry.removesuffix(f":{url.port}").lstrip("*.")
-        if entry == "*" or (domain and f".{host}".endswith(f".{domain}")):
-            return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
+    try:
+        return URL(proxy if "://" in proxy else f"http://{proxy}")
+    except ValueError:  # without the value, which can hold a password
+        name = f"{url.scheme.upper()}_PROXY"
+        raise UserError(f"{name} is not a URL; write it as http://host:port") from None
+
+
+def _exempts(entry: str, url: URL) -> bool:
+    host = url.raw_host or ""
+    if with_port := re.fullmatch(r"(?:\[(.*)\]|([^:]*)):(\d*)", entry):
+        if with_port[3] not in ("", str(url.port)):
+            return False
+        entry = with_port[1] or with_port[2] or ""
+    elif entry == "*":
+        return True
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        # With a leading dot it names only subdomains. Without, the domain itself too.
+        domain = entry[1:] if entry.startswith("*.") else entry
+        return (
+            host.endswith(domain) if domain.startswith(".") else f".{host}".endswith(f".{domain}")
+        )
+    with suppress(ValueError):
+        return address in ipaddress.ip_network(entry, strict=False)
+    return False

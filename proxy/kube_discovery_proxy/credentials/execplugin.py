@@ -15,21 +15,23 @@ from typing import Any
 
 import msgspec
 
-from kube_discovery_proxy.core.errors import UpstreamError
+from kube_discovery_proxy.core import yamlfile
+from kube_discovery_proxy.core.errors import UpstreamError, UserError
 from kube_discovery_proxy.core.text import clip
 from kube_discovery_proxy.credentials.endpoint import Credential, bearer
+from kube_discovery_proxy.runtime.supervise import in_background
+from kube_discovery_proxy.telemetry.logs import log
 
-# Under kubectl's 32 s for discovery, so that it shows this module's message and not its own.
-TIMEOUT_SECONDS = 30
-# Long enough for a person to log in with a browser.
-INTERACTIVE_TIMEOUT_SECONDS = 300
+# kubectl sets no limit. This is long enough for a person to log in with a browser, which a plugin
+# may ask for whether or not it has the terminal.
+TIMEOUT_SECONDS = INTERACTIVE_TIMEOUT_SECONDS = 300
 RENEW_EARLY_SECONDS = 10
 
 
 class _Status(msgspec.Struct, rename="camel"):
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
     expiration_timestamp: datetime | None = None
 
 
@@ -49,19 +51,21 @@ class ExecPlugin:
     cluster: Mapping[str, Any] | None = None
 
     async def __call__(self) -> Credential:
+        output = await self._run()
         try:
-            answer = msgspec.json.decode(await self._run(), type=_ExecCredential)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+            document = yamlfile.plain(yamlfile.load(output, ""))  # JSON or YAML, as in client-go
+            answer = msgspec.convert(document, _ExecCredential)
+        except (UserError, msgspec.ValidationError):
             raise self._failure("printed no ExecCredential") from None
         status = answer.status
         if answer.api_version != self.api_version:
             raise self._failure(f"did not answer in {self.api_version}, as the kubeconfig expects")
-        keypair = (status.client_certificate_data, status.client_key_data)
-        if not (status.token or all(keypair)):
+        keypair = (status.client_certificate_data or "", status.client_key_data or "")
+        if any(keypair) != all(keypair) or not (status.token or all(keypair)):
             raise self._failure("gave neither a token nor a certificate with its key")
         expires = status.expiration_timestamp
         return Credential(
-            bearer(status.token, self.command[0]),
+            bearer(status.token or "", self.command[0]),
             "\n".join(keypair).encode() if all(keypair) else b"",
             renewal(expires.timestamp()) if expires else math.inf,
         )
@@ -70,6 +74,7 @@ class ExecPlugin:
         interactive = self.interactive_mode != "never" and owns_terminal()
         if self.interactive_mode == "always" and not interactive:
             raise self._failure("needs a terminal (interactiveMode: Always)")
+        detached = not owns_terminal()
         spec = {"interactive": interactive} | ({"cluster": self.cluster} if self.cluster else {})
         info = {"kind": "ExecCredential", "apiVersion": self.api_version, "spec": spec}
         try:
@@ -83,7 +88,8 @@ class ExecPlugin:
                 stdin=None if interactive else DEVNULL,
                 stdout=PIPE,
                 stderr=None if interactive else PIPE,
-                start_new_session=not interactive,
+                # On a terminal it may open /dev/tty to ask for a PIN, whatever its stdin is.
+                start_new_session=detached,
             )
         except OSError as error:
             remedy = (
@@ -91,21 +97,34 @@ class ExecPlugin:
             )
             raise self._failure(f"could not be started ({error.strerror})", remedy) from None
 
-        seconds = INTERACTIVE_TIMEOUT_SECONDS if interactive else TIMEOUT_SECONDS
+        said = bytearray()
         try:
-            stdout, stderr = await asyncio.wait_for(process.communicate(), seconds)
+            async with asyncio.timeout(TIMEOUT_SECONDS), in_background(self._show(process, said)):
+                assert process.stdout
+                stdout = await process.stdout.read()
+                await process.wait()
+                await asyncio.sleep(0.01)  # for its last words; a child may keep stderr open
         except BaseException as error:
             with suppress(ProcessLookupError):
                 # Plugins are often shell scripts, whose children would live on.
-                (os.kill if interactive else os.killpg)(process.pid, signal.SIGKILL)
+                (os.killpg if detached else os.kill)(process.pid, signal.SIGKILL)
             await process.wait()
             if isinstance(error, TimeoutError):
-                raise self._failure(f"did not finish in {seconds} s") from None
+                raise self._failure(f"did not finish in {TIMEOUT_SECONDS} s") from None
             raise
         if process.returncode:
-            said = clip(" ".join((stderr or b"").decode(errors="replace").split()))
-            raise self._failure(f"exited with {process.returncode}" + (f": {said}" if said else ""))
+            words = clip(" ".join(said.decode(errors="replace").split()))
+            raise self._failure(
+                f"exited with {process.returncode}" + (f": {words}" if words else "")
+            )
         return stdout
+
+    async def _show(self, process: asyncio.subprocess.Process, said: bytearray) -> None:
+        """Pass its stderr on as it comes: it may be a code that a person must enter somewhere."""
+        while process.stderr and (piece := await process.stderr.read(4096)):
+            said[:] = piece
+            if text := piece.decode(errors="replace").strip():
+                log.error("credential_plugin_says", plugin=self.command[0], message=text)
 
     def _failure(
         self, what: str, remedy: str = "run it by hand, and log in again"

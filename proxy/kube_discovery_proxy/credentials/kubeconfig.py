@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from aiohttp import encode_basic_auth
 from yaml import MappingNode, Node
 from yarl import URL
 
@@ -46,7 +45,11 @@ _KEYS = {
     "username password as as-uid as-groups as-user-extra exec auth-provider extensions",
     "exec": "apiVersion command args env installHint provideClusterInfo interactiveMode",
 }
+# kubectl ignores a key in another spelling, and so must this: to honour one could change who is
+# trusted, or who logs in. Without these two kubectl reaches no cluster, so they can be forgiven.
+_FORGIVEN = ("current-context", "server")
 _IMPERSONATION = {"User": "as", "Uid": "as-uid", "Group": "as-groups"}
+_TRUE, _FALSE = ("true", "yes", "y", "on"), ("false", "no", "n", "off")
 _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
@@ -54,20 +57,28 @@ def locate(flag: str | None) -> list[Path]:
     """The files to merge: the flag's, else those of KUBECONFIG or ~/.kube/config that exist."""
     listed = flag or os.environ.get("KUBECONFIG") or "~/.kube/config"
     # os.path, because Path.expanduser fails for a user who has no home.
-    paths = [Path(os.path.expanduser(p)) for p in listed.split(os.pathsep) if p]  # noqa: PTH111
-    return paths if flag else [path for path in paths if os.path.exists(path)]  # noqa: PTH110
+    whole, *parts = (
+        Path(os.path.expanduser(name))  # noqa: PTH111
+        for name in (listed, *filter(None, listed.split(os.pathsep)))
+    )
+    found = [path for path in parts if os.path.exists(path)]  # noqa: PTH110
+    if not flag:
+        return found
+    # To kubectl the flag is one file, whose name may have colons, as an EKS ARN does.
+    return parts if found and not os.path.exists(whole) else [whole]  # noqa: PTH110
 
 
 def load(paths: list[Path], context_name: str | None = None) -> Endpoint:
-    reader = Reader()
+    reader = Reader(_FORGIVEN)
     files = [reader.fields(_load(path), _FILE_KEYS.split()) for path in paths]
     where = ", ".join(map(str, paths))
 
     def entry(section: str, name: str) -> Fields:
         """The first file that has a name wins."""
-        named = dict(
-            reversed([e for f in files for e in _named(reader, f.get(f"{section}s"), section)])
-        )
+        listed = [list(_named(reader, file.get(f"{section}s"), section)) for file in files]
+        named = dict(reversed([each for entries in listed for each in entries]))
+        if any([key for key, _ in entries].count(name) > 1 for entries in listed):
+            raise UserError(f"{section} {name!r} stands twice in a file of {where}; remove one")
         if name not in named:
             what = (
                 f"{section} {name!r} is not in {where}" if name else f"{where} selects no {section}"
@@ -90,7 +101,7 @@ def load(paths: list[Path], context_name: str | None = None) -> Endpoint:
             "loop; unset KUBECONFIG, or pass the cluster's own kubeconfig with --kubeconfig"
         )
     authority = _material(reader, cluster, "certificate-authority")
-    insecure = bool(reader.parsed(cluster.get("insecure-skip-tls-verify"), yamlfile.boolean))
+    insecure = _boolean(reader, cluster.get("insecure-skip-tls-verify"))
     if insecure and authority:
         reader.complain(cluster["insecure-skip-tls-verify"], "remove this, or the authority")
     scheme = "https" if authority or insecure or _material(reader, user, "client-key") else "http"
@@ -150,6 +161,14 @@ def _url(text: str, default_scheme: str, schemes: tuple[str, ...]) -> URL:
     raise ValueError(f"not a URL; write it as {' or '.join(schemes)}://host:port")
 
 
+def _boolean(reader: Reader, node: Node | None) -> bool:
+    """As kubectl's YAML 1.1 has them. A quoted "true" or a 1 is an error there too."""
+    text = reader.text(node)
+    if node and (getattr(node, "style", None) or text.lower() not in (*_TRUE, *_FALSE)):
+        reader.complain(node, "neither true nor false; write one of them, without quotes")
+    return text.lower() in _TRUE
+
+
 def _file(reader: Reader, node: Node | None) -> Path | None:
     """A relative path starts at the file that holds it."""
     text = reader.text(node)
@@ -177,7 +196,8 @@ def _login(reader: Reader, name: str, user: Fields, cluster: Fields) -> Login:
     token_file = _file(reader, user.get("tokenFile"))
     authorization = token_file if token_file and (token_file.exists() or not token) else token
     if not authorization and (username := reader.text(user.get("username"))):
-        authorization = encode_basic_auth(username, reader.text(user.get("password")))
+        pair = f"{username}:{reader.text(user.get('password'))}"  # Go allows colons in both
+        authorization = f"Basic {base64.b64encode(pair.encode()).decode()}"
 
     # As in client-go, what the file itself holds comes before a plugin.
     if "exec" in user and not (authorization or keypair):
@@ -197,7 +217,7 @@ def _exec_plugin(reader: Reader, node: Node, cluster: Fields) -> ExecPlugin:
         reader.complain(node, "exec needs both command and apiVersion")
     if os.sep in command:
         command = str(_file(reader, fields["command"]))
-    wants_cluster = reader.parsed(fields.get("provideClusterInfo"), yamlfile.boolean)
+    wants_cluster = _boolean(reader, fields.get("provideClusterInfo"))
     return ExecPlugin(
         command=(command, *reader.texts(fields.get("args"))),
         api_version=api_version,
@@ -225,6 +245,8 @@ def _impersonation(reader: Reader, user: Fields) -> Iterator[tuple[str, str]]:
             (f"Impersonate-Extra-{quote(reader.text(key), safe='')}", values)
             for key, values in extra.value
         ]
+    if not reader.text(user.get("as")) and any(reader.items(node) for _, node in headers):
+        reader.bad_values.append("as-uid, as-groups and as-user-extra need `as`; add it")
     for header, node in headers:
         for item in reader.items(node):
             if not (value := reader.text(item)).isprintable():

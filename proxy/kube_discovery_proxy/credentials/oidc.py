@@ -2,9 +2,11 @@
 
 import base64
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote_plus
 
 import aiohttp
 import yaml
@@ -15,10 +17,11 @@ from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.credentials.endpoint import Credential, bearer, read
 from kube_discovery_proxy.credentials.execplugin import (
     RENEW_EARLY_SECONDS,
-    TIMEOUT_SECONDS,
     renewal,
 )
 from kube_discovery_proxy.runtime.files import write_atomically
+
+TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class OidcProvider:
         if path := settings.get("idp-certificate-authority"):
             authority = authority or read(self.kubeconfig.parent / path, "certificate authority")
         form = {"grant_type": "refresh_token", "refresh_token": settings["refresh-token"]}
-        client = (settings["client-id"], settings.get("client-secret", ""))
+        client, secret = settings["client-id"], settings.get("client-secret", "")
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=tls.client_context(authority or None)),
             timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
@@ -70,8 +73,13 @@ class OidcProvider:
             issuer = settings["idp-issuer-url"].rstrip("/")
             async with session.get(f"{issuer}/.well-known/openid-configuration") as response:
                 url = (await response.json(content_type=None))["token_endpoint"]
-            # RFC 6749, 2.3.1: a client with a secret uses Basic, a public one only names itself.
-            headers = {"Authorization": aiohttp.encode_basic_auth(*client)} if client[1] else {}
-            form |= {} if client[1] else {"client_id": client[0]}
-            async with session.post(url, data=form, headers=headers) as response:
+            # RFC 6749, 2.3.1 allows the client's name and secret in a header, form-encoded, or in
+            # the form. Like Go's oauth2, try both. A public client only names itself.
+            if secret:
+                basic = aiohttp.encode_basic_auth(quote_plus(client), quote_plus(secret))
+                with suppress(aiohttp.ClientResponseError):
+                    async with session.post(url, data=form, headers={"Authorization": basic}) as r:
+                        return await r.json(content_type=None)
+            form |= {"client_id": client} | ({"client_secret": secret} if secret else {})
+            async with session.post(url, data=form) as response:
                 return await response.json(content_type=None)

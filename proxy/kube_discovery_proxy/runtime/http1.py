@@ -1,11 +1,9 @@
 """aiohttp's server, extended with limits on what a connection may send before it is a request."""
 
 import asyncio
-import errno
-import os
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -13,7 +11,8 @@ import structlog
 from aiohttp import StreamReader, web
 from aiohttp.http_exceptions import LineTooLong
 
-from kube_discovery_proxy.core.errors import StatusError, UserError, describe
+from kube_discovery_proxy.core.errors import StatusError, describe
+from kube_discovery_proxy.runtime.sockets import BACKLOG
 
 log = structlog.get_logger()
 
@@ -26,8 +25,6 @@ BUFFER_BYTES = 1 << 16
 HEAD_SECONDS = 30
 # Above client-go's 90 s and Argo CD's 5 minutes, so that it is the client who closes.
 IDLE_SECONDS = 330
-# A controller opens all its watches at once.
-BACKLOG = 4096
 
 Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -39,28 +36,6 @@ def status_response(error: StatusError) -> web.Response:
     return web.Response(
         status=error.code, body=error.body(), content_type="application/json", headers=headers
     )
-
-
-def bind(addresses: Sequence[str], port: int, flag_prefix: str = "--") -> list[socket.socket]:
-    """Take the port on each address. Connections queue up until a `Listener` starts."""
-    sockets: list[socket.socket] = []
-    for address in addresses:
-        try:
-            host = "127.0.0.1" if address == "localhost" else address
-            family, *_, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-            sockets.append(socket.create_server(where, family=family, backlog=BACKLOG))
-        except (OSError, UnicodeError) as error:
-            for sock in sockets:
-                sock.close()
-            code = getattr(error, "errno", None) or 0
-            cause = os.strerror(code) if code > 0 else "no such host"
-            flag = "port" if code in (errno.EADDRINUSE, errno.EACCES) else "address"
-            raise UserError(
-                f"cannot listen on {address} port {port}: {cause}; "
-                f"choose another with {flag_prefix}{flag}"
-            ) from None
-        port = sockets[0].getsockname()[1]
-    return sockets
 
 
 class Listener(web.Server):

@@ -1,10 +1,13 @@
 """The event loop: uvloop, with aiofastnet's TLS transports."""
 
 import asyncio
+import errno
 import resource
+import socket
 import ssl
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext, suppress
+from functools import wraps
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -24,6 +27,8 @@ log = structlog.get_logger()
 # decrypts only if the socket has new bytes, so whatever a pause leaves in the incoming buffer is
 # withheld. It decrypts up to 256 KiB before it can be paused; a smaller buffer is always emptied.
 TLS_BUFFER_BYTES = 32768
+# The release whose insides are patched below. No other is touched.
+FAULTY_AIOFASTNET = "1.2.0"
 
 
 def _sized(open_transport: Callable[..., Any], *, always_tls: bool = False) -> Any:
@@ -55,13 +60,33 @@ def _skip_peercert() -> None:
     engine["ssl"] = SimpleNamespace(**vars(ssl) | {"_ssl": no_decoding})
 
 
+def _pause_accepting() -> None:
+    """Mend aiofastnet's pause when descriptors run out, which raises and so spins at full speed."""
+    server = import_module("aiofastnet.api_utils").Server
+    accept = getattr(server._accept_connection, "__wrapped__", server._accept_connection)
+
+    @wraps(accept)
+    def mended(self: Any, sock: socket.socket) -> None:
+        try:
+            accept(self, sock)
+        except AttributeError:  # it has called remove_reader on the socket, not on the loop
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(sock.fileno())
+            loop.call_later(1, lambda: self.is_serving() and self._start_serving_one_listener(sock))
+
+    server._accept_connection = mended
+
+
 def new_loop() -> uvloop.Loop:
+    faulty = aiofastnet.__version__ == FAULTY_AIOFASTNET
     if aiofastnet.OPENSSL_DYN_LIBS:
-        _skip_peercert()
+        if faulty:
+            _skip_peercert()
+            _pause_accepting()
         loop: uvloop.Loop = Loop()
     else:
-        # OpenSSL is linked into this Python, as in uv's. aiofastnet would take another engine,
-        # which raises whenever reading resumes. uvloop's own TLS only costs more memory.
+        # OpenSSL is linked into this Python, as in uv's. aiofastnet would take a slower engine,
+        # which in 1.2.0 raises whenever reading resumes. uvloop's own TLS only costs more memory.
         loop = uvloop.Loop()
     loop.set_exception_handler(_report)
     return loop
@@ -86,5 +111,7 @@ def _report(_: object, context: dict[str, Any]) -> None:
     error = context.get("exception")
     # A port scan, a TCP probe or a peer that vanishes is no fault of the proxy's.
     peer_failed = isinstance(error, OSError) and "socket" not in context
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        context["message"] = "out of open files, so new connections wait; raise the limit"
     write = log.debug if peer_failed else log.error
     write("event_loop_error", message=context["message"], **(describe(error) if error else {}))

@@ -16,7 +16,7 @@ MAX_RESTART_SECONDS = 30
 
 
 async def supervise(
-    name: str, loop: Callable[[], Awaitable[None]], on_failure: Callable[[str], None]
+    name: str, loop: Callable[[], Awaitable[None]], on_failure: Callable[[], None]
 ) -> None:
     """Run a loop until it returns. If it raises, say so, and start it again."""
     delay = RESTART_SECONDS
@@ -25,7 +25,7 @@ async def supervise(
             return await loop()
         except Exception as error:
             log.error("background_failure", loop=name, retry=delay, **describe(error))
-            on_failure(name)
+            on_failure()
         await asyncio.sleep(delay)
         delay = min(delay * 2, MAX_RESTART_SECONDS)
 

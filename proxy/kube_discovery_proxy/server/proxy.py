@@ -11,9 +11,10 @@ from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Policy
 from kube_discovery_proxy.credentials.endpoint import Endpoint, is_loopback
-from kube_discovery_proxy.runtime.http1 import Listener, bind
-from kube_discovery_proxy.runtime.supervise import in_background
-from kube_discovery_proxy.server import access, probes
+from kube_discovery_proxy.runtime.http1 import Listener
+from kube_discovery_proxy.runtime.sockets import bind
+from kube_discovery_proxy.runtime.supervise import in_background, supervise
+from kube_discovery_proxy.server import access, probes, renewal
 from kube_discovery_proxy.server.access import Access, Auth, Listening
 from kube_discovery_proxy.server.handler import Handler
 from kube_discovery_proxy.telemetry.metrics import Metrics
@@ -46,11 +47,17 @@ async def running(
             stack.enter_context(sock)
             for sock in bind(listening.metrics_addresses, listening.metrics_port, "--metrics-")
         ]
-        entry = access.prepare(listening, endpoint, sockets[0].getsockname()[1])
+        prepare = partial(access.prepare, listening, endpoint, sockets[0].getsockname()[1])
+        entry = prepare()
 
         cluster = Cluster(endpoint, policy, metrics)
         stack.push_async_callback(cluster.upstream.aclose)
         await stack.enter_async_context(in_background(cluster.follow()))
+        if listening.keypair:
+            renew = partial(renewal.follow, listening.keypair, entry, prepare)
+            await stack.enter_async_context(
+                in_background(supervise("certificate", renew, metrics.loop_failed))
+            )
 
         handler = Handler(cluster, entry.identity)
         api, monitoring = Listener(handler), Listener(partial(probes.answer, cluster))

@@ -77,7 +77,7 @@ class Metrics:
         self.upstream_errors = self._counter(
             "upstream_errors_total", "Times that the apiserver gave no usable answer.", "cause"
         )
-        self.background_failures = self._counter(
+        self._background_failures = self._counter(
             "background_failures_total", "Times that a bug ended a background loop."
         )
         build = self._gauge("build_info", "Always 1.", "version", "python_version")
@@ -90,6 +90,9 @@ class Metrics:
 
     def answered(self, info: RequestInfo, code: int) -> None:
         self._requests(_verb(info), code).inc()
+
+    def loop_failed(self) -> None:
+        self._background_failures.inc()
 
     def finished(self, info: RequestInfo, seconds: float) -> None:
         self._latency(_verb(info)).observe(seconds)
