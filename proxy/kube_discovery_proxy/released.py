@@ -9,6 +9,18 @@ from types import ModuleType
 
 # old module -> (the module that it now is, {old name in it: where that now is})
 MOVED: dict[str, tuple[str, dict[str, str]]] = {
+    "commands.options": (
+        "commands.common",
+        {
+            "cluster": "commands.connection.cluster",
+            "listening": "commands.connection.listening",
+            "monitoring": "commands.connection.monitoring",
+            "logging": "commands.connection.logging",
+            "start_logging": "commands.connection.start_logging",
+            "read_endpoint": "commands.connection.read_endpoint",
+            "read_listening": "commands.connection.read_listening",
+        },
+    ),
     "core.flags": ("core.flagging", {}),
     "core.policyfile": ("core.policy.file", {}),
     "core.rules": ("core.policy.rules", {}),

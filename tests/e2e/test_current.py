@@ -123,7 +123,8 @@ def test_rights_in_one_namespace_are_enough_and_the_gaps_are_named(cluster, serv
     assert "Not allowed to list applications.argoproj.io" in cli(*plan).stdout
     scoped = cli_json(*plan, "-n", "default", code=3)
     assert scoped["not_read"] == [
-        "Not allowed to read the apiserver's /metrics, which reveal other callers."
+        "Not allowed to list customresourcedefinitions, which mark deprecated and stored versions.",
+        "Not allowed to read the apiserver's /metrics, which reveal other callers.",
     ]
 
     config = json.loads(cluster.kubeconfig("nobody").read_text())

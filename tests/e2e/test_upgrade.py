@@ -105,7 +105,7 @@ def test_plan_names_the_sweep_that_only_a_rule_stops_and_other_callers(old):
         r["api"] for r in plan["requested"] if r["removed_by_target"]
     ]
     cli(*command, "--exclude", *sweep["exclude"])
-    assert {event["verb"] for event in old.audit("direct")[before:]} == {"get"}
+    assert {event["verb"] for event in old.audit("direct")[before:]} == {"get", "list"}
     assert audit.deprecated(old.audit("direct")[before:]) == set()
 
 

@@ -50,6 +50,11 @@ def helm_binary():
     return binaries.program("helm", "kubernetes-helm==4.2.0")
 
 
+def with_helm():
+    """The environment in which the product finds helm."""
+    return {"PATH": f"{helm_binary().parent}{os.pathsep}{os.environ['PATH']}"}
+
+
 def helm(config, *args, **options):
     with tempfile.TemporaryDirectory() as cache:
         return run(

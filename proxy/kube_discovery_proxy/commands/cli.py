@@ -1,19 +1,33 @@
 """The entry point, and the one place where the process exits."""
 
 import sys
-from typing import NoReturn
+from collections import UserDict
+from importlib import import_module
+from typing import Any, NoReturn
 
 import click
 
 from kube_discovery_proxy import NAME, __version__
-from kube_discovery_proxy.commands import demo, plan, report, run, serve
-from kube_discovery_proxy.commands.options import Exit
+from kube_discovery_proxy.commands.common import Exit
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.text import printable
 
+# Each command, and its module.
+_COMMANDS = {
+    **{name: name for name in ("serve", "run", "plan", "scan", "report", "demo")},
+    "init": "serve",
+}
+
+
+class _Commands(UserDict[str, Any]):
+    """Imports a command when it is wanted, so that none pays for the libraries of another."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(import_module(f"{__package__}.{self.data[name]}"), name)
+
 
 @click.group(
-    commands=[serve.serve, run.run, plan.plan, report.report, serve.init, demo.demo],
+    commands=_Commands(_COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__, prog_name=NAME, message="%(prog)s %(version)s")

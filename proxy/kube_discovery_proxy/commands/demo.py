@@ -7,18 +7,16 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from kube_discovery_proxy import NAME
-from kube_discovery_proxy.commands import options
+from kube_discovery_proxy.commands import common
+from kube_discovery_proxy.commands.screen import Screen
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox, api_of, removed_release
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
-
-if TYPE_CHECKING:
-    from kube_discovery_proxy.commands.screen import Screen
 
 RELEASE, TARGET = "1.21.2", "1.22"
 SETTLE_SECONDS = 2
@@ -32,14 +30,12 @@ spec:
 
 
 @click.command()
-@options.option("--keep-running", is_flag=True, help="Leave it all running, to try kubectl.")
+@common.option("--keep-running", is_flag=True, help="Leave it all running, to try kubectl.")
 def demo(keep_running: bool) -> None:
     """The whole story, on a throwaway real apiserver.
 
     Fetches etcd and Kubernetes 1.21.2 once (170 MB), and runs them on loopback.
     """
-    from kube_discovery_proxy.commands.screen import Screen
-
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     screen = Screen()
     screen.heading(f"Starting a real Kubernetes {RELEASE}. Its next upgrade is to {TARGET}.")
@@ -63,7 +59,7 @@ def demo(keep_running: bool) -> None:
                 screen.heading(f"To try kubectl on it: {NAME} demo --keep-running")
 
 
-def _sweep(screen: "Screen", sandbox: Sandbox, user: str, kubeconfig: Path) -> None:
+def _sweep(screen: Screen, sandbox: Sandbox, user: str, kubeconfig: Path) -> None:
     with sandbox.garbage_collector(kubeconfig):
         time.sleep(SETTLE_SECONDS)
     time.sleep(SETTLE_SECONDS)  # 1.21 writes a watch to the audit log only when it ends
@@ -80,7 +76,7 @@ def _sweep(screen: "Screen", sandbox: Sandbox, user: str, kubeconfig: Path) -> N
     screen.line(f"Ingresses are watched as {' and '.join(ingresses)}.")
 
 
-def _apply(screen: "Screen", sandbox: Sandbox, proxy: ProxyProcess) -> None:
+def _apply(screen: Screen, sandbox: Sandbox, proxy: ProxyProcess) -> None:
     applied = sandbox.kubectl("apply", "-f", "-", kubeconfig=proxy.kubeconfig, stdin=OLD_MANIFEST)
     screen.line(f"kubectl: {applied.stdout.strip()}")
 
@@ -91,7 +87,7 @@ def _apply(screen: "Screen", sandbox: Sandbox, proxy: ProxyProcess) -> None:
     click.echo(json.dumps(proxy.wait_for(creations)[0], indent=2))
 
 
-def _stay(screen: "Screen", sandbox: Sandbox, proxy: ProxyProcess) -> None:
+def _stay(screen: Screen, sandbox: Sandbox, proxy: ProxyProcess) -> None:
     screen.heading("Still running, until Ctrl-C. In another terminal:")
     folders = (binaries.kubernetes("kubectl", RELEASE).parent, Path(sys.executable).parent)
     click.echo(

@@ -1,29 +1,51 @@
 """A plan for people: what to fix first, then what changes, then what is not known."""
 
 from collections import defaultdict
+from itertools import groupby
 
 from kube_discovery_proxy.commands.screen import MAX_LISTED, Screen, count, some
 from kube_discovery_proxy.core.api import api_version
 from kube_discovery_proxy.core.plan import Outcome, Plan, Sweep, Use
+from kube_discovery_proxy.core.plan.callers import RequestCount
+from kube_discovery_proxy.core.plan.charts import ChartTest
+from kube_discovery_proxy.core.plan.crds import StoredVersion
+from kube_discovery_proxy.core.plan.usage import Origin
 from kube_discovery_proxy.core.release import Release
+from kube_discovery_proxy.core.verdicts import Remover
 
 # A cluster with hundreds of CRDs would push what the user must do off the screen.
 MAX_CHANGES = 30
+_STORED_MANIFEST = (
+    "Once it is gone, the manifest that Helm has stored fails `helm upgrade`, even after the chart "
+    "is fixed. Run `helm upgrade` with the fixed chart first. If it is gone already, the "
+    "mapkubeapis plugin rewrites the stored manifest."
+)
 
 
 def show(plan: Plan) -> None:
     screen = Screen()
     _verdict(screen, plan)
-    read = f"{count(plan.applications_read, 'application')} read, in mode {plan.policy['mode']}."
-    screen.line(read + (' See also "Not read" below.' if plan.not_read else ""))
+    read = [count(plan.applications_read, "application")]
+    read += [count(plan.releases_read, "Helm release")] if plan.releases_read else []
+    see = ' See also "Not read" below.' if plan.not_read else ""
+    screen.line(f"{' and '.join(read)} read, in mode {plan.policy['mode']}.{see}")
 
     for sweep in plan.sweeps:
         _sweep(screen, sweep)
-    for use in plan.uses:
-        _use(screen, use)
+    for blocks in (True, False):
+        for use in (use for use in plan.uses if use.blocks is blocks):
+            _use(screen, use)
+        for stored in (stored for stored in plan.stored_versions if stored.blocks is blocks):
+            _stored(screen, stored)
+        _chart_tests(screen, [t for t in plan.chart_tests or () if t.apis and t.breaks is blocks])
+        _callers(
+            screen, [c for c in plan.request_counts if c.blocks is blocks and not c.kubernetes_own]
+        )
+    own = [f"{c.api}: {c.requests} by {c.user}" for c in plan.request_counts if c.kubernetes_own]
+    screen.bullets("Called by Kubernetes' own controllers, which need no fix", own)
     if plan.requested:
         screen.heading("Called by someone since this apiserver started")
-        screen.line("These callers need not go through the proxy; the audit log names them.")
+        screen.line("These callers need not go through the proxy; `report --audit-log` names them.")
         screen.table(
             ("api", "removed in", "by the target"),
             [(r.api, r.removed_in, "yes" if r.removed_by_target else "") for r in plan.requested],
@@ -41,9 +63,16 @@ def _verdict(screen: Screen, plan: Plan) -> None:
     goal = f"the upgrade from {plan.server} to {plan.target}"
     goal = goal if ahead else f"{plan.server}, which has reached the target {plan.target}"
     if plan.blocked:
-        things = count(len(plan.sweeps) + sum(use.blocks for use in plan.uses), "thing")
+        things = count(plan.blockers, "thing")
+        # A vendor's removal, or what the policy hides, stands against something else.
+        by_target = (
+            any(use.removed_by == Remover.KUBERNETES for use in plan.uses)
+            or any(each.removed_in for each in plan.sweeps)
+            or any(each.blocks and each.removed_in for each in plan.request_counts)
+        )
+        goal = goal if by_target else "this policy or a vendor's upgrade"
         screen.heading(f"Blocked: {things} to fix for {goal}.", "red")
-    elif called := sum(entry.removed_by_target for entry in plan.requested):
+    elif called := len(plan.called):
         screen.heading(
             f"Not clear yet: no application or sweep stands against {goal}, but someone has "
             f"called {count(called, 'API')} that the target removes.",
@@ -67,17 +96,48 @@ def _sweep(screen: Screen, sweep: Sweep) -> None:
 
 
 def _use(screen: Screen, use: Use) -> None:
-    action = f"Rewrite {use.api} as {use.replacement}" if use.replacement else f"Drop {use.api}"
-    if use.problem == "hidden" and not use.replacement:
-        action = f"Keep or drop {use.api}"
-    screen.action(action, blocks=use.blocks)
+    screen.rewrite(use.api, use.replacement, use.problem, blocks=use.blocks)
     screen.line(f"{use.message}.")
+    if use.found_in == Origin.RELEASE and use.problem == "removed":
+        screen.line(_STORED_MANIFEST)
     if use.breaks:
         screen.line("Under this policy these stop syncing; `-o config` prints one that keeps them.")
     listed = list(use.applications.items())[:MAX_LISTED]
-    screen.table(("application", "objects"), [(name, some(objects, 3)) for name, objects in listed])
+    screen.table((use.found_in, "objects"), [(name, some(objects, 3)) for name, objects in listed])
     if more := len(use.applications) - len(listed):
-        screen.line(f"And {count(more, 'more application')}; -o json lists all.")
+        screen.line(f"And {count(more, f'more {use.found_in}')}; -o json lists all.")
+
+
+def _stored(screen: Screen, stored: StoredVersion) -> None:
+    screen.action(f"Migrate the objects of {stored.crd} off {stored.version}", blocks=stored.blocks)
+    screen.line(f"{stored.message}. Until it does not, the CRD cannot drop that version.")
+    if len(stored.steps) > 1:
+        screen.line("Write every object back, if there are any, and then clear the status:")
+    for step in stored.steps:
+        (screen.command if step.startswith("kubectl") else screen.line)(step)
+
+
+def _chart_tests(screen: Screen, tests: list[ChartTest]) -> None:
+    if not tests:
+        return
+    screen.action("Keep what these charts test for", blocks=tests[0].breaks)
+    effect = "This policy hides it" if tests[0].breaks else "Full enforcement would hide it"
+    screen.line(f"{effect}. `--charts -o config` prints a policy that keeps it.")
+    screen.items([f"{t.application}, {t.file}:{t.line}: {some(t.apis, 3)}" for t in tests])
+
+
+def _callers(screen: Screen, counts: list[RequestCount]) -> None:
+    for api, group in groupby(counts, lambda each: each.api):
+        callers = list(group)
+        screen.action(f"Stop the calls to {api}", blocks=callers[0].blocks)
+        remover = callers[0].removed_in or "Its vendor"
+        screen.line(f"{remover} removes it. In the last 24 hours, OpenShift counted:")
+        screen.items(
+            [
+                f"{c.requests} by {f'{c.user_agent} as {c.user}' if c.user else 'unnamed callers'}"
+                for c in callers
+            ]
+        )
 
 
 def _changes(screen: Screen, plan: Plan) -> None:

@@ -1,39 +1,72 @@
 """`report`: who still calls what, from a running proxy."""
 
 import http.client
+import re
 import urllib.request
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
 import msgspec
+from click.core import ParameterSource
 
-from kube_discovery_proxy.commands import options, output
+from kube_discovery_proxy.commands import common, output, report_table
 from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.flagging import Status
 from kube_discovery_proxy.core.report import Report
+from kube_discovery_proxy.core.text import clip
+from kube_discovery_proxy.sources import audit_logs
 
 TIMEOUT_SECONDS = 10
 
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def _duration(text: str) -> timedelta:
+    if not re.fullmatch(r"([0-9]{1,4}[smhdw]){1,5}", text.lower()):
+        raise ValueError(f"{clip(text)!r} is no duration; write it like 90m, 12h or 30d")
+    parts = re.findall(r"(\d+)(\D)", text.lower())
+    return sum((timedelta(**{_UNITS[unit]: int(number)}) for number, unit in parts), timedelta())
+
+
 @click.command()
-@options.option("--url", metavar="URL", default="http://127.0.0.1:7080", help="The metrics port.")
-@options.output()
-@options.fail_on
+@common.option("--url", metavar="URL", default="http://127.0.0.1:7080", help="The metrics port.")
+@common.option(
+    "--audit-log",
+    metavar="FILE",
+    multiple=True,
+    help="Read this in place of a proxy; - is stdin. Repeats. Needs a target.",
+)
+@common.option(
+    "--since",
+    type=_duration,
+    metavar="DURATION",
+    help="Count only the APIs last called within this time, such as 12h or 30d.",
+)
+@common.target
+@common.output()
+@common.fail_on
 def report(**flags: Any) -> int:
-    """From a running proxy: who still calls what."""
-    return show(_fetch(flags["url"]), flags)
+    """From a running proxy or an audit log: who still calls what."""
+    given = click.get_current_context().get_parameter_source
+    if flags["audit_log"]:
+        result = audit_logs.read(flags["audit_log"], common.read_target(flags))
+    elif ParameterSource.COMMANDLINE in (given("target_version"), given("config")):
+        raise UserError("a proxy reports for its own target; -t and --config need --audit-log")
+    else:
+        result = _fetch(flags["url"])
+    if flags["since"] is not None:
+        result = result.since(datetime.now(UTC).replace(microsecond=0) - flags["since"])
+    return show(result, flags)
 
 
-def show(result: Report, flags: options.Flags, *, stderr: bool = False) -> int:
+def show(result: Report, flags: common.Flags, *, stderr: bool = False) -> int:
     """Print a report, and return the exit code that it calls for."""
     if flags["output"] == "table":
-        from kube_discovery_proxy.commands import report_table
-
         report_table.show(result, stderr=stderr)
     else:
         output.dump(result, flags["output"], stderr=stderr)
-    deprecated = any(row.status is Status.DEPRECATED for row in result.apis)
-    return options.exit_code(flags, blocked=bool(result.blockers), deprecated=deprecated)
+    return common.exit_code(flags, blocked=bool(result.blockers), deprecated=result.deprecated)
 
 
 def _fetch(base: str) -> Report:

@@ -12,11 +12,19 @@ from kube_discovery_proxy.core.verdicts import Remover
 def show(report: Report, *, stderr: bool) -> None:
     screen = Screen(stderr=stderr)
     for row in report.apis:
-        _api(screen, row)
+        if not row.only_kubernetes:
+            _api(screen, row)
+    own = [
+        f"{row.api}: {count(row.kubernetes_own, 'call')}"
+        for row in report.apis
+        if row.kubernetes_own
+    ]
+    screen.bullets("Called by Kubernetes' own controllers, which need no fix", own)
+    screen.bullets("Not read", report.not_read)
 
     screen.hiding_less(report.hiding_less)
 
-    blockers = [row for row in report.apis if row.status is Status.REMOVED]
+    blockers = [row for row in report.apis if row.blocks]
     by_vendor = [str(row.api) for row in blockers if row.removed_by == Remover.VENDOR]
     by_target = [str(row.api) for row in blockers if row.removed_by != Remover.VENDOR]
     if blockers:
@@ -28,10 +36,12 @@ def show(report: Report, *, stderr: bool) -> None:
     elif report.requests == 0:
         screen.heading("No verdict: the proxy saw no request.", "yellow")
         screen.line("The client made none, or does not use the kubeconfig that the proxy wrote.")
+    elif report.not_read:
+        screen.heading(f"Not all was read. No call that was read blocks {report.target}.", "yellow")
     else:
         screen.heading(f"No call so far blocks {report.target}.", "green")
     since = _time(report.watching_since)
-    screen.line(f"Watching for {_duration(report.watching_seconds)}, since {since}.")
+    screen.line(f"This spans {_duration(report.watching_seconds)}, from {since}.")
     # The clouds count only calls to what Kubernetes removes.
     if by_target or (report.target and report.requests != 0 and not by_vendor):
         screen.line(f"GKE can resume automatic upgrades on {_time(report.clean_at['GKE'])}.")
@@ -50,18 +60,20 @@ def _api(screen: Screen, row: ApiRow) -> None:
         what = "Removed by its vendor" if by_vendor else f"Removed in {row.removed_in}"
     else:
         what = row.status.value.capitalize()
-        what += f", removed in {row.removed_in}" if row.removed_in else ""
+        release = row.removed_in or row.vendor_release
+        what += f", removed in {release}" if release else ""
     screen.line(f"{what}. {row.forwarded} forwarded, {row.denied} denied.")
     screen.line(f"First seen {_time(row.first_seen)}, last {_time(row.last_seen)}.")
 
     # No table: a controller's user agent and service account alone fill 80 columns.
-    listed, verbs = row.callers[:MAX_LISTED], defaultdict(list)
+    listed, verbs = [c for c in row.callers if not c.kubernetes_own][:MAX_LISTED], defaultdict(list)
     for caller in listed:
         verbs[caller.user_agent.partition(" ")[0], caller.user].append(_calls(caller))
     for (client, user), calls in verbs.items():
         screen.line(f"- {client or 'A client with no name'}{f' as {user}' if user else ''}")
         screen.line(", ".join(calls), indent=6)
-    if others := row.forwarded + row.denied - sum(c.forwarded + c.denied for c in listed):
+    named = row.kubernetes_own + sum(c.forwarded + c.denied for c in listed)
+    if others := row.forwarded + row.denied - named:
         screen.line(f"And {count(others, 'request')} by other callers.")
     if row.objects:
         names = [

@@ -14,7 +14,7 @@ import click
 from yarl import URL
 
 from kube_discovery_proxy import NAME
-from kube_discovery_proxy.commands import options, report
+from kube_discovery_proxy.commands import common, connection, report
 from kube_discovery_proxy.core.errors import UpstreamError, UserError
 from kube_discovery_proxy.core.policy import Policy
 from kube_discovery_proxy.core.report import Report
@@ -32,17 +32,17 @@ _SIGNALLED = 128
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@options.cluster
-@options.policy
-@options.output()
-@options.option(
+@connection.cluster
+@common.policy
+@common.output()
+@common.option(
     "--output-file",
     type=click.File("w", encoding="utf-8", lazy=False),
     metavar="PATH",
     help="Write the report here, apart from what the command prints.",
 )
-@options.fail_on
-@options.logging("error")
+@common.fail_on
+@connection.logging("error")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], **flags: Any) -> int:
     """Run one command through a private proxy, then print what was flagged.
@@ -54,9 +54,9 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
     Another tool that renders charts, such as Terraform or Pulumi, may not be: give it --mode
     compatible.
     """
-    options.start_logging(flags)
-    policy = options.read_policy(flags)
-    endpoint = options.read_endpoint(flags)
+    connection.start_logging(flags)
+    policy = common.read_policy(flags)
+    endpoint = connection.read_endpoint(flags)
     with tempfile.TemporaryDirectory(prefix=f"{NAME}-") as folder:
         listening = Listening(
             state_dir=Path(folder),
@@ -102,7 +102,7 @@ async def _run(
     except asyncio.CancelledError:
         raise click.Abort from None
     except UpstreamError:
-        raise click.exceptions.Exit(options.Exit.ERROR) from None  # the log has said why
+        raise click.exceptions.Exit(common.Exit.ERROR) from None  # the log has said why
     return code if code >= 0 else _SIGNALLED - code, proxy.cluster.report()
 
 

@@ -1,7 +1,8 @@
 """Results for people. Text is never markup, and never a control sequence."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.padding import Padding
@@ -48,9 +49,22 @@ class Screen:
         )
         self._console.print(Text("\n".join(lines), style), soft_wrap=True)
 
+    def command(self, text: str) -> None:
+        """Never wrapped, so that it can be pasted."""
+        for line in text.split("\n"):
+            self._console.print(Text(f"    {printable(line)}"), soft_wrap=True)
+
+    def rewrite(self, api: str, replacement: str, problem: str, *, blocks: bool) -> None:
+        """The heading for an API that manifests should stop using."""
+        drop = f"Keep or drop {api}" if problem == "hidden" else f"Drop {api}"
+        self.action(f"Rewrite {api} as {replacement}" if replacement else drop, blocks=blocks)
+
     def bullets(self, heading: str, items: Sequence[str]) -> None:
         if items:
             self.heading(heading)
+        self.items(items)
+
+    def items(self, items: Sequence[str]) -> None:
         for item in items[:MAX_BULLETS]:
             self.line(f"- {item}")
         if len(items) > MAX_BULLETS:
@@ -73,3 +87,16 @@ class Screen:
 def some(names: Sequence[str], limit: int = MAX_LISTED) -> str:
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal. Its function takes how many more are done, and how many remain."""
+    from rich.progress import Progress  # a sidecar has no use for its memory
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(what, total=None)
+        yield lambda done, left: bar.update(
+            task, advance=done, total=bar.tasks[0].completed + done + left
+        )

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from kube_discovery_proxy import NAME, __version__
-from kube_discovery_proxy.commands import options
+from kube_discovery_proxy.commands import common, connection
 from kube_discovery_proxy.core import hiding_less
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Mode, Policy
@@ -24,53 +24,53 @@ from kube_discovery_proxy.telemetry.metrics import Metrics
 
 
 @click.command()
-@options.cluster
-@options.policy
-@options.listening
-@options.monitoring
-@options.option(
+@connection.cluster
+@common.policy
+@connection.listening
+@connection.monitoring
+@common.option(
     "--shutdown-delay",
     type=click.FloatRange(0, 3600),
     default=0,
     metavar="SECONDS",
     help="Keep serving this long after SIGTERM, so that the controller can stop first.",
 )
-@options.option(
+@common.option(
     "--observe-on-bad-policy",
     is_flag=True,
     help="If the policy has mistakes, log them and serve as in observe. For a sidecar.",
 )
-@options.logging("info")
+@connection.logging("info")
 def serve(**flags: Any) -> None:
     """Run the proxy."""
-    sink = options.start_logging(flags)
+    sink = connection.start_logging(flags)
     policy, valid = _read_policy(flags)
-    endpoint = options.read_endpoint(flags)
-    listening = options.read_listening(flags, endpoint)
+    endpoint = connection.read_endpoint(flags)
+    listening = connection.read_listening(flags, endpoint)
     loop.raise_open_file_limit()
     metrics = Metrics(lambda: sink.dropped)
     loop.run(_serve(endpoint, policy, listening, metrics, flags["shutdown_delay"], valid))
 
 
 @click.command()
-@options.cluster
-@options.listening
-@options.logging("info")
+@connection.cluster
+@connection.listening
+@connection.logging("info")
 def init(**flags: Any) -> None:
     """Write the certificate and the kubeconfig, and exit."""
-    options.start_logging(flags)
-    endpoint = options.read_endpoint(flags)
-    listening = options.read_listening(flags, endpoint)
+    connection.start_logging(flags)
+    endpoint = connection.read_endpoint(flags)
+    listening = connection.read_listening(flags, endpoint)
     if not (listening.port and listening.kubeconfig):
         raise UserError("init needs --write-kubeconfig, and the --port that serve will listen on")
     entry = access.prepare(listening, endpoint, listening.port)
     log.info("initialized", url=entry.url, kubeconfig=str(entry.kubeconfig))
 
 
-def _read_policy(flags: options.Flags) -> tuple[Policy, bool]:
+def _read_policy(flags: common.Flags) -> tuple[Policy, bool]:
     """The policy, and whether it is the user's. A sidecar that exits takes its controller down."""
     try:
-        return options.read_policy(flags), True
+        return common.read_policy(flags), True
     except UserError as error:
         if not flags["observe_on_bad_policy"]:
             raise

@@ -102,6 +102,8 @@ class SourceState(NamedTuple):
     renderer: Renderer
     # The revision that is synced, else the target revision.
     revision: str
+    # As the status has it, or empty.
+    type: str
 
 
 class _Base(Struct):
@@ -165,7 +167,9 @@ class Application(_Base):
         for source, kind, revision in zip(
             sources, _one_each(types, sources), _one_each(revisions, sources), strict=True
         ):
-            yield SourceState(source, _renderer(source, kind), revision or source.target_revision)
+            yield SourceState(
+                source, _renderer(source, kind), revision or source.target_revision, kind
+            )
 
     def objects(self) -> Iterator[Object]:
         return _objects(self.status.resources or [])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core import lifecycle, vendors
 from kube_discovery_proxy.core.api import Api, Kind, api_version, is_ranked
 from kube_discovery_proxy.core.lifecycle import Lifecycle
 from kube_discovery_proxy.core.policy import Deny, Removal, rules
@@ -31,6 +31,8 @@ class Flag:
     # The message without its advice.
     finding: str = ""
     removed_by: Remover | None = None
+    # The vendor's release that removes it, such as "Flux 2.7", if that is known.
+    vendor_release: str = ""
 
     @property
     def action(self) -> str:
@@ -39,17 +41,20 @@ class Flag:
 
 def flag(judge: Judge, api: Api, warned: Lifecycle | None = None, kind: str = "") -> Flag | None:
     """Flag an API with the first status that fits. `warned` is what the server said of it."""
-    if not warned and judge.is_current(api):  # as for nearly every request
+    if not warned and judge.is_current(api) and api.group not in vendors.GROUPS:  # nearly always
         return None
     row = lifecycle.TABLE.get(api) or _announced(judge, api, warned)
     kind = kind or judge.kind(api) or row.kind
     verdict = judge.verdict(api, kind)
     remover = judge.remover(api, kind, row.removed_in)
+    vendor = vendors.find(api.group, api.version, kind)
 
     if remover is Remover.KUBERNETES:
         status, what = Status.REMOVED, f"is removed in v{row.removed_in}"
     elif remover:
         status, what = Status.REMOVED, "is removed by its vendor (listed under removals)"
+    elif vendor:
+        status, what = Status.DEPRECATED, f"is deprecated, and {vendor.release} removes it"
     elif warned or reached(row.deprecated_in, judge.server):
         status, what = Status.DEPRECATED, "is deprecated"
     elif verdict.hidden:
@@ -60,10 +65,20 @@ def flag(judge: Judge, api: Api, warned: Lifecycle | None = None, kind: str = ""
         return None
 
     replacement = _replacement(judge, api, kind, row, status)
+    replacement = replacement or (vendor.replacement_for(kind) if vendor else "")
     finding = f"{clip(api_version(api.group, api.version))} {kind or clip(api.resource)} {what}"
     message = finding + (f"; use {replacement}" if replacement else "")
-    dates = row.deprecated_in, row.removed_in
-    return Flag(status, message, *dates, replacement, denies(judge, api, kind), finding, remover)
+    return Flag(
+        status,
+        message,
+        row.deprecated_in,
+        row.removed_in,
+        replacement,
+        denies(judge, api, kind),
+        finding,
+        remover,
+        vendor.release if vendor else "",
+    )
 
 
 def denies(judge: Judge, api: Api, kind: str = "") -> bool:
@@ -95,7 +110,7 @@ def _replacement(judge: Judge, api: Api, kind: str, row: Lifecycle, status: Stat
     if named and (named in served or group not in judge.catalog):
         return str(named)
     # What the table names may not exist on this cluster yet, while another version does.
-    ranked = [k for k in served if is_ranked(k.version)]
+    ranked = [k for k in served if is_ranked(k.version) and not vendors.find(*k)]
     if ranked and (named or judge.picked(api.group, api.resource) != api.version):
         return str(ranked[0])
     return str(named) if named and status is Status.REMOVED else ""

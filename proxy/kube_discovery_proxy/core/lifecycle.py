@@ -61,6 +61,18 @@ def removed_by(kind: Kind, release: Release | None) -> bool:
     return kind in BY_KIND and is_removed(BY_KIND[kind], release)
 
 
+def served_by(release: Release) -> list[Kind]:
+    """The kinds of the table that a release serves by default, as far as the table can tell."""
+    kinds = set()
+    for kind, api in BY_KIND.items():
+        row = TABLE[api]
+        if "alpha" not in kind.version and row.deprecated_in:
+            # A version is deprecated once its replacement has come.
+            replaced = row.replacement and reached(row.deprecated_in, release)
+            kinds |= {kind, row.replacement} if replaced and row.replacement else {kind}
+    return sorted(kind for kind in kinds if not removed_by(kind, release))
+
+
 def follow(replacement: Kind | None, release: Release | None) -> Kind | None:
     """Follow a chain of replacements to one that `release` still serves, if there is one."""
     while replacement and removed_by(replacement, release):

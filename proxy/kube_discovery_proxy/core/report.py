@@ -23,12 +23,31 @@ MAX_OBJECTS = 64
 
 # How long each cloud wants to have seen no call before it upgrades.
 CLEAN_WINDOWS = {"GKE": timedelta(days=30), "AKS": timedelta(hours=12)}
+# The control plane, and those of its controllers that call every kind.
+_KUBERNETES_USERS = {
+    *(f"system:{name}" for name in ("apiserver", "kube-controller-manager", "kube-scheduler")),
+    *(
+        f"system:serviceaccount:kube-system:{name}"
+        for name in (
+            "generic-garbage-collector",
+            "namespace-controller",
+            "resourcequota-controller",
+        )
+    ),
+}
 SCOPE = "This covers only callers that go through the proxy, and only since it started."
 
 
 class Caller(NamedTuple):
     user: str
     user_agent: str
+
+    @property
+    def is_kubernetes_own(self) -> bool:
+        """By its user, since anyone can send any user agent."""
+        in_kube_system = self.user.startswith("system:serviceaccount:kube-system:")
+        is_manager = in_kube_system and self.user_agent.startswith("kube-controller-manager")
+        return is_manager or self.user in _KUBERNETES_USERS
 
 
 class CallerRow(msgspec.Struct):
@@ -37,6 +56,7 @@ class CallerRow(msgspec.Struct):
     verb: str
     forwarded: int = 0
     denied: int = 0
+    kubernetes_own: bool = False
 
 
 class ObjectRow(msgspec.Struct):
@@ -69,6 +89,18 @@ class ApiRow(msgspec.Struct):
     unlisted_object_requests: int
     # For the status `removed`: kubernetes or vendor.
     removed_by: str = ""
+    # The vendor's release that removes it, if that is known.
+    vendor_release: str = ""
+    # Those of `forwarded` that came from Kubernetes' own controllers, which an upgrade replaces.
+    kubernetes_own: int = 0
+
+    @property
+    def only_kubernetes(self) -> bool:
+        return self.kubernetes_own == self.forwarded + self.denied
+
+    @property
+    def blocks(self) -> bool:
+        return self.status is Status.REMOVED and not self.only_kubernetes
 
     @property
     def api(self) -> Api:
@@ -88,6 +120,23 @@ class Report(msgspec.Struct):
     # How many requests were seen, flagged or not. None from a proxy that does not count them.
     requests: int | None = None
     hiding_less: list[Notice] = []
+    not_read: list[str] = []
+
+    @property
+    def deprecated(self) -> bool:
+        return any(r.status is Status.DEPRECATED and not r.only_kubernetes for r in self.apis)
+
+    def since(self, moment: datetime) -> "Report":
+        """With only the APIs that were last called at or after this moment."""
+        rows = [row for row in self.apis if row.last_seen >= moment]
+        blockers = [str(row.api) for row in rows if row.blocks]
+        scope = f"{self.scope} APIs last called before {moment:%Y-%m-%d %H:%M} UTC are left out."
+        ended = self.watching_since + timedelta(seconds=self.watching_seconds + 1)
+        gaps = [f"All was recorded before that time, up to {ended:%Y-%m-%d %H:%M} UTC."]
+        not_read = self.not_read + (gaps if ended < moment else [])
+        return msgspec.structs.replace(
+            self, apis=rows, blockers=blockers, scope=scope, not_read=not_read
+        )
 
 
 @dataclass(slots=True)
@@ -99,6 +148,7 @@ class _Entry:
     forwarded: int = 0
     denied: int = 0
     sweeps: int = 0
+    kubernetes_own: int = 0
     callers: LRUCache[tuple[str, str, str], CallerRow] = field(
         default_factory=lambda: LRUCache(MAX_CALLERS)
     )
@@ -110,21 +160,23 @@ class _Entry:
 class Ledger:
     def __init__(self, now: float) -> None:
         self.requests = 0
-        self._since = now
+        self.since = now
         self._entries: dict[Api, _Entry] = {}
 
     def record(self, api: Api, info: RequestInfo, flag: Flag, caller: Caller, now: float) -> None:
         entry = self._entry(api, flag, now)
-        entry.last_seen = now
-        who = (*caller, info.verb)
-        row = entry.callers.setdefault(who, CallerRow(*who))
+        # An audit log need not be in order.
+        entry.first_seen, entry.last_seen = min(entry.first_seen, now), max(entry.last_seen, now)
+        who, own = (*caller, info.verb), caller.is_kubernetes_own
+        row = entry.callers.setdefault(who, CallerRow(*who, kubernetes_own=own))
+        entry.kubernetes_own += own
         if flag.denied:
             entry.denied += 1
             row.denied += 1
         else:
             entry.forwarded += 1
             row.forwarded += 1
-            entry.last_forwarded = now
+            entry.last_forwarded = max(entry.last_forwarded or now, now)
 
         if info.verb in ("list", "watch") and not info.name:
             entry.sweeps += 1
@@ -135,8 +187,8 @@ class Ledger:
     def report(self, server: Release | None, target: Release | None, now: float) -> Report:
         rows = [_row(api, entry, target) for api, entry in self._entries.items()]
         rows.sort(key=lambda row: (list(Status).index(row.status), row.api))
-        blockers = [row for row in rows if row.status is Status.REMOVED]
-        since = _time(self._since)
+        blockers = [row for row in rows if row.blocks]
+        since = _time(self.since)
         # The clouds count only what Kubernetes removes.
         counted = [row for row in blockers if row.removed_by != Remover.VENDOR]
         last_call = max((row.last_forwarded or since for row in counted), default=since)
@@ -144,7 +196,7 @@ class Ledger:
             server=str(server or ""),
             target=str(target or ""),
             watching_since=since,
-            watching_seconds=int(now - self._since),
+            watching_seconds=int(now - self.since),
             blockers=[str(row.api) for row in blockers],
             clean_at={cloud: last_call + window for cloud, window in CLEAN_WINDOWS.items()},
             scope=SCOPE,
@@ -186,6 +238,8 @@ def _row(api: Api, entry: _Entry, target: Release | None) -> ApiRow:
         *api,
         status=Status.REMOVED if removed_by else flag.status,
         removed_by=removed_by or "",
+        vendor_release=flag.vendor_release,
+        kubernetes_own=entry.kubernetes_own,
         deprecated_in=str(flag.deprecated_in or ""),
         removed_in=str(flag.removed_in or ""),
         replacement=flag.replacement,

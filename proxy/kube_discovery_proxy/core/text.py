@@ -1,6 +1,7 @@
 """Text from callers and servers, made safe to keep and to show."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 # Above the 253 characters of an object's name, and any real user agent.
@@ -31,3 +32,8 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def without_passwords(text: str) -> str:
+    """Less the user and password of any URL in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)

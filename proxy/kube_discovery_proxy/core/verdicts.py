@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core import lifecycle, vendors
 from kube_discovery_proxy.core.api import (
     Api,
     Catalog,
@@ -179,6 +179,7 @@ class Judge:
         return (
             len(versions) > 1
             or group in lifecycle.GROUPS
+            or group in vendors.GROUPS
             or any(rule.touches(group, v) for rule in self.policy.rules for v in versions)
         )
 

@@ -31,8 +31,8 @@ def deprecation(headers: Iterable[str], api: Api, *, read: bool) -> Lifecycle | 
             use = match["use_kind"] and f"{match['use_version']}/{match['use_kind']}"
             return Lifecycle(
                 match["kind"],
-                _release(match["deprecated"]),
-                _release(match["removed"]),
+                release_in(match["deprecated"]),
+                release_in(match["removed"]),
                 lifecycle.parse_kind(use) if use else None,
             )
     # A CRD may word its own warning. A read has no body, so that cannot be about a field.
@@ -44,7 +44,7 @@ def header(text: str) -> str:
     return f'299 - "{quoted}"'
 
 
-def _release(text: str | None) -> Release | None:
+def release_in(text: str | None) -> Release | None:
     with suppress(ValueError):
         return Release.parse(text or "")
     return None

@@ -1,21 +1,24 @@
 """What a policy would hide on a cluster, and what stands between that cluster and its target."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any
 
 import msgspec
 
-from kube_discovery_proxy.core import flagging, hiding_less
+from kube_discovery_proxy.core import hiding_less
 from kube_discovery_proxy.core.api import Kind, api_version
 from kube_discovery_proxy.core.hiding_less import Notice
-from kube_discovery_proxy.core.plan import callers, effects
+from kube_discovery_proxy.core.plan import callers, charts, crds, effects
+from kube_discovery_proxy.core.plan.callers import RequestCount
 from kube_discovery_proxy.core.plan.callers import Requested as Requested
+from kube_discovery_proxy.core.plan.charts import ChartTest
+from kube_discovery_proxy.core.plan.crds import StoredVersion
 from kube_discovery_proxy.core.plan.effects import Change as Change
 from kube_discovery_proxy.core.plan.effects import Sweep as Sweep
-from kube_discovery_proxy.core.plan.usage import Usage
+from kube_discovery_proxy.core.plan.usage import Origin, Usage
 from kube_discovery_proxy.core.plan.uses import Use as Use
 from kube_discovery_proxy.core.plan.uses import api_of, judge_use
 from kube_discovery_proxy.core.policy import Mode, Policy, advice
@@ -38,6 +41,10 @@ class Outcome(StrEnum):
     UNCERTAIN = "uncertain"
     CLEAR = "clear"
 
+    @classmethod
+    def of(cls, *, blocked: bool, uncertain: bool) -> "Outcome":
+        return cls.BLOCKED if blocked else cls.UNCERTAIN if uncertain else cls.CLEAR
+
 
 class Plan(msgspec.Struct):
     server: str
@@ -55,43 +62,80 @@ class Plan(msgspec.Struct):
     outcome: Outcome = Outcome.UNCERTAIN
     hiding_less: list[Notice] = []
     rule_warnings: list[str] = []
+    releases_read: int = 0
+    stored_versions: list[StoredVersion] = []
+    request_counts: list[RequestCount] = []
+    # None unless charts were read.
+    chart_tests: list[ChartTest] | None = None
+
+    @property
+    def blockers(self) -> int:
+        """How many things there are to fix."""
+        return (
+            len(self.sweeps)
+            + sum(use.blocks for use in self.uses)
+            + sum(stored.blocks for stored in self.stored_versions)
+            + len({count.api for count in self.request_counts if count.blocks})
+            + sum(test.breaks for test in self.chart_tests or ())
+        )
+
+    @property
+    def called(self) -> list[Requested]:
+        """What the target removes, and someone has called whom nothing names."""
+        named = {count.api for count in self.request_counts}
+        return [r for r in self.requested if r.removed_by_target and r.api not in named]
 
     @property
     def deprecated(self) -> bool:
-        called = any(entry.removed_by_target for entry in self.requested)
-        return called or any(use.deprecated for use in self.uses)
+        others = any(not count.kubernetes_own for count in self.request_counts)
+        uses = any(use.deprecated for use in self.uses)
+        return bool(uses or others or self.called or self.stored_versions)
 
 
 def make(judge: Judge, usage: Usage, metrics: str) -> Plan:
     """`metrics` is the text of the apiserver's own, or empty if they could not be read."""
-    judged = (judge_use(judge, kind, places) for kind, places in sorted(usage.objects.items()))
-    uses = sorted(filter(None, judged), key=lambda use: not use.blocks)
+    uses = sorted(_uses(judge, usage), key=lambda use: not use.blocks)
     # The sweep of a twin in use ends with that use, so it is not a second thing to fix.
-    in_use = {use.api for use in uses}
-    sweeps = [sweep for sweep in effects.sweeps(judge) if sweep.exclude or sweep.api not in in_use]
-    requested = callers.requested(metrics, judge.horizon)
+    in_use = {use.api for use in uses if use.found_in == Origin.APPLICATION}
     unread = [*usage.gaps, *_not_judged(judge, usage)]
-    blocked = bool(sweeps) or any(use.blocks for use in uses)
-    uncertain = unread or any(entry.removed_by_target for entry in requested)
     skipped = f"Applications for other clusters were skipped: {usage.remote}."
-    charts_are_safe = judge.policy.keep_in_use and judge.policy.protects_charts
-    return Plan(
+    charts_are_seen = usage.charts or (judge.policy.keep_in_use and judge.policy.protects_charts)
+    plan = Plan(
         server=str(judge.server),
         target=str(judge.target),
-        blocked=blocked,
+        blocked=False,
         policy=policyfile.as_document(judge.policy),
         applications_read=usage.applications,
         uses=uses,
-        sweeps=sweeps,
-        requested=requested,
+        sweeps=[s for s in effects.sweeps(judge) if s.exclude or s.api not in in_use],
+        requested=callers.requested(metrics, judge.horizon),
         changes=list(effects.changes(judge)) if judge.policy.filters else [],
         unmatched_rules=[rule.text for rule in judge.policy.unmatched(judge.catalog)],
         not_read=[*unread, *([skipped] if usage.remote else [])],
-        blind_spots=list(BLIND_SPOTS[:1] if charts_are_safe else BLIND_SPOTS),
-        outcome=Outcome.BLOCKED if blocked else Outcome.UNCERTAIN if uncertain else Outcome.CLEAR,
+        blind_spots=list(BLIND_SPOTS[:1] if charts_are_seen else BLIND_SPOTS),
         hiding_less=hiding_less.explain(judge),
         rule_warnings=[w.sentence for w in advice.warnings(judge.policy, judge.catalog)],
+        releases_read=usage.releases_read,
+        stored_versions=list(crds.stored_versions(judge, usage.crds)),
+        request_counts=usage.request_counts,
     )
+    if usage.charts:
+        plan.chart_tests = list(charts.judged(judge, enforcing(judge), usage.charts))
+    plan.blocked = plan.blockers > 0
+    plan.outcome = Outcome.of(blocked=plan.blocked, uncertain=bool(unread or plan.called))
+    return plan
+
+
+def _uses(judge: Judge, usage: Usage) -> Iterator[Use]:
+    deprecated = crds.deprecated_kinds(usage.crds)
+    for origin, judged_by, found in (
+        (Origin.APPLICATION, judge, usage.objects),
+        (Origin.RELEASE, judge.for_helm, usage.releases),
+    ):
+        for kind, places in sorted(found.items()):
+            if use := judge_use(judged_by, kind, places, deprecated):
+                use.found_in = origin
+                yield use
 
 
 def enforcing(judge: Judge) -> Judge:
@@ -100,24 +144,36 @@ def enforcing(judge: Judge) -> Judge:
     return replace(judge.without_applications(), policy=replace(judge.policy, mode=mode))
 
 
-def concerns(judge: Judge, kind: Kind) -> bool:
-    return flagging.flag(judge, api_of(judge, kind), kind=kind.kind) is not None
+def concerns(judge: Judge, kind: Kind, deprecated: Container[Kind] = ()) -> bool:
+    return judge_use(judge, kind, {}, deprecated) is not None
 
 
 def keeping(judge: Judge, usage: Usage) -> Policy:
-    """The policy, with what applications use and it would hide added to `keep`."""
-    strictest = enforcing(judge)
+    """The policy, with what applications depend on and it would hide added to `keep`."""
+    strictest, policy = enforcing(judge), judge.policy
     keep = set()
-    for kind in {*usage.kinds, *usage.needs().kept}:
-        # An application's status is free text, and a glob in it must not become a rule.
-        if (
-            _PLAIN_NAME.fullmatch(str(kind))
-            and strictest.verdict(api_of(judge, kind), kind.kind).hidden
-        ):
-            # `keep` beats the other rules, so where they may apply it names only the kind.
-            ruled = judge.policy.denies or any(r.touches(*kind[:2]) for r in judge.policy.exclude)
-            keep.add(str(kind) if ruled else api_version(kind.group, kind.version))
-    return replace(judge.policy, keep=(*judge.policy.keep, *map(Rule.parse, sorted(keep))))
+    if usage.charts:
+        keep = charts.rules_for(strictest, usage.charts)
+        if usage.charts.understood and usage.complete and not usage.needs().unread:
+            policy = replace(policy, protect_charts=False)
+        else:  # it protects a controller's charts only together with keepInUse
+            policy = replace(policy, protect_charts=True, keep_in_use=True)
+    helm = replace(
+        strictest, policy=replace(strictest.policy, protect_charts=policy.protect_charts)
+    )
+    for judged_by, kinds in (
+        (strictest, {*usage.kinds, *usage.needs().kept}),
+        (helm.for_helm, usage.releases.keys()),
+    ):
+        for kind in kinds:
+            # An application's status is free text, and a glob in it must not become a rule.
+            is_plain = _PLAIN_NAME.fullmatch(str(kind))
+            if is_plain and judged_by.verdict(api_of(judge, kind), kind.kind).hidden:
+                # `keep` beats the other rules, so where they may apply it names only the kind.
+                ruled = policy.denies or any(rule.touches(*kind[:2]) for rule in policy.exclude)
+                keep.add(str(kind) if ruled else api_version(kind.group, kind.version))
+    keep -= {rule.text for rule in policy.keep}
+    return replace(policy, keep=(*policy.keep, *map(Rule.parse, sorted(keep))))
 
 
 def _not_judged(judge: Judge, usage: Usage) -> Iterator[str]:
@@ -132,3 +188,8 @@ def _not_judged(judge: Judge, usage: Usage) -> Iterator[str]:
         )
     for title, error in sorted(usage.needs().unread.items()):
         yield f"{title}: its status does not tell what it uses ({error})."
+    if usage.charts:
+        yield from usage.charts.not_read
+        for title, test in usage.charts.tests:
+            if test.pattern is None:
+                yield f"{title}: {test.file}:{test.line} computes what it tests for."

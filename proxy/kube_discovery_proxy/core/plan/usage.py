@@ -3,12 +3,28 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from kube_discovery_proxy.core.api import Kind
-from kube_discovery_proxy.core.applications import AnyApplication, Object
+from kube_discovery_proxy.core.applications import (
+    AnyApplication,
+    Application,
+    Object,
+    Renderer,
+    SourceState,
+)
 from kube_discovery_proxy.core.dependents import Dependents, Needs
 from kube_discovery_proxy.core.destination import ClusterNames
+from kube_discovery_proxy.core.plan.callers import RequestCount
+from kube_discovery_proxy.core.plan.charts import ChartReading
+from kube_discovery_proxy.core.plan.crds import Crd
+
+
+class Origin(StrEnum):
+    APPLICATION = "application"
+    RELEASE = "release"
+    FILE = "file"
 
 
 class Occurrence(NamedTuple):
@@ -17,9 +33,17 @@ class Occurrence(NamedTuple):
     kind: Kind
     # As namespace/name.
     object: str
-    # An application, a Helm release, a CRD or a file.
+    # The application, the Helm release or the file.
     source: str
+    origin: Origin = Origin.APPLICATION
     line: int = 0
+
+
+class Charted(NamedTuple):
+    title: str
+    # Empty for a Flux HelmRelease.
+    sources: list[SourceState]
+    settings_namespace: str
 
 
 @dataclass
@@ -45,6 +69,17 @@ class Usage:
     names: ClusterNames | None = None
     # The same record of the applications that a sidecar keeps.
     dependents: Dependents = field(default_factory=Dependents)
+    # As `objects`, for the stored manifests of Helm releases.
+    releases: defaultdict[Kind, dict[str, list[str]]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    releases_read: int = 0
+    crds: list[Crd] = field(default_factory=list)
+    request_counts: list[RequestCount] = field(default_factory=list)
+    # If it is a list, it gathers the applications that may render a chart.
+    charted: list[Charted] | None = None
+    # None unless charts were read.
+    charts: ChartReading | None = None
 
     @property
     def cluster(self) -> ClusterNames:
@@ -60,15 +95,17 @@ class Usage:
             if ours is False:
                 continue
             title = item.title
+            if self.charted is not None and item.renderer is not Renderer.PLAIN:
+                sources = list(item.sources()) if isinstance(item, Application) else []
+                self.charted.append(Charted(title, sources, item.settings_namespace))
             for kind, namespace, name in _manifests(item):
                 self.kinds.setdefault(kind, title)
                 if ours and self.detailed(kind):
                     self.record(Occurrence(kind, object_name(namespace, name), title))
 
     def record(self, use: Occurrence) -> None:
-        self.kinds.setdefault(use.kind, use.source)
-        if self.detailed(use.kind):
-            self.objects[use.kind].setdefault(use.source, []).append(use.object)
+        places = self.releases if use.origin is Origin.RELEASE else self.objects
+        places[use.kind].setdefault(use.source, []).append(use.object)
 
     def needs(self) -> Needs:
         return self.dependents.needs(self.cluster)

@@ -1,12 +1,16 @@
 """The judgement of a use of an API. It is the same whichever command found the use."""
 
+from collections.abc import Container
+from dataclasses import replace
+
 import msgspec
 
-from kube_discovery_proxy.core import flagging, lifecycle
+from kube_discovery_proxy.core import flagging, lifecycle, vendors
 from kube_discovery_proxy.core.api import Api, Kind, resources_of
 from kube_discovery_proxy.core.flagging import Status
+from kube_discovery_proxy.core.lifecycle import Lifecycle
 from kube_discovery_proxy.core.release import reached
-from kube_discovery_proxy.core.verdicts import SHOWN, Judge, State, Verdict
+from kube_discovery_proxy.core.verdicts import SHOWN, Judge, Remover, State, Verdict
 
 
 class Use(msgspec.Struct):
@@ -26,18 +30,27 @@ class Use(msgspec.Struct):
     # The release that removes it, if that is known.
     removed_in: str = ""
     deprecated: bool = False
+    # application, release or file
+    found_in: str = "application"
 
     @property
     def blocks(self) -> bool:
         return self.problem in ("removed", "hidden")
 
 
-def judge_use(judge: Judge, kind: Kind, places: dict[str, list[str]]) -> Use | None:
-    """None if nothing is wrong with this kind."""
+def judge_use(
+    judge: Judge, kind: Kind, places: dict[str, list[str]], deprecated: Container[Kind] = ()
+) -> Use | None:
+    """None if nothing is wrong with this kind. `deprecated` has the kinds that CRDs so mark."""
     api = api_of(judge, kind)
-    flag = flagging.flag(judge, api, kind=kind.kind)
+    dropped = _no_longer_served(judge, kind)
+    warned = Lifecycle(kind.kind) if dropped or kind in deprecated else None
+    flag = flagging.flag(judge, api, warned, kind.kind)
     if flag is None:
         return None
+    if dropped:
+        finding = f"{kind.spelled} is not served by its CRD"
+        flag = replace(flag, status=Status.REMOVED, finding=finding, removed_by=Remover.VENDOR)
     verdict = effect(judge, api, kind.kind)
     if flag.status is Status.REMOVED:
         problem, message = "removed", flag.finding
@@ -58,11 +71,24 @@ def judge_use(judge: Judge, kind: Kind, places: dict[str, list[str]]) -> Use | N
         breaks=verdict.hidden,
         applications=places,
         removed_by=flag.removed_by or "",
-        removed_in=str(flag.removed_in or ""),
+        removed_in=str(flag.removed_in or flag.vendor_release),
         deprecated=flag.status is Status.DEPRECATED
         or reached(flag.deprecated_in, judge.server)
         or judge.is_twin(api),
     )
+
+
+def _no_longer_served(judge: Judge, kind: Kind) -> bool:
+    """Whether a custom kind is served only in other versions, or its vendor is known to drop it."""
+    versions = judge.catalog.get(kind.group, ())
+    unread = not judge.catalog or any(v.resources is None for v in versions)
+    if unread or kind in lifecycle.BY_KIND:
+        return False
+    serving = [
+        v.name for v in versions if any(r.kind == kind.kind for r in (v.resources or {}).values())
+    ]
+    custom = "." in kind.group and kind.group not in lifecycle.GROUPS
+    return custom and kind.version not in serving and bool(serving or vendors.find(*kind))
 
 
 def api_of(judge: Judge, kind: Kind) -> Api:

@@ -1,0 +1,108 @@
+"""The flags of the commands that reach a cluster: which one, where to listen, and the log."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import click
+
+from kube_discovery_proxy.commands.common import PATH, F, Flags, choice, option, together
+from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.credentials import kubeconfig, serviceaccount
+from kube_discovery_proxy.credentials.endpoint import Endpoint
+from kube_discovery_proxy.server import state
+from kube_discovery_proxy.server.access import Auth, Listening
+from kube_discovery_proxy.telemetry import logs
+
+_PORT = click.IntRange(0, 65535)
+
+cluster = together(
+    option("--kubeconfig", metavar="PATH", help="Default: KUBECONFIG, ~/.kube/config, the pod."),
+    option("--context", metavar="NAME", help="The kubeconfig's context. Default: the current one."),
+    option(
+        "--service-account-dir",
+        type=PATH,
+        default=serviceaccount.DEFAULT_DIRECTORY,
+        help="Where a pod has its token and ca.crt.",
+    ),
+)
+listening = together(
+    option("--address", metavar="HOST", default="127.0.0.1", help="Where clients connect."),
+    option("--port", type=_PORT, metavar="PORT", default=7443, help="For TLS. 0 picks a free one."),
+    option(
+        "--auth",
+        type=choice(*Auth),
+        help="Whose credentials the apiserver sees: the kubeconfig's, or each caller's own. "
+        "Default: kubeconfig, if there is one.",
+    ),
+    option(
+        "--state-dir",
+        type=PATH,
+        help="Where the CA is kept. Default: ~/.local/state/kube-discovery-proxy.",
+    ),
+    option("--write-kubeconfig", type=PATH, help="Where to write the kubeconfig for clients."),
+    option("--tls-cert-file", type=PATH, help="Your own certificate, instead of the proxy's."),
+    option("--tls-private-key-file", type=PATH, help="Its key."),
+)
+monitoring = together(
+    option(
+        "--metrics-address",
+        metavar="HOST[,HOST]",
+        default="127.0.0.1",
+        help="Where metrics, probes and the report are served.",
+    ),
+    option("--metrics-port", type=_PORT, metavar="PORT", default=7080, help="For plain HTTP."),
+)
+
+
+def logging(level: str) -> Callable[[F], F]:
+    levels = choice("debug", "info", "warning", "error")
+    return together(
+        option("--log-level", type=levels, default=level, help="The least that is logged."),
+        option(
+            "--log-format",
+            type=choice("json", "console"),
+            help="Default: console on a terminal, else json.",
+        ),
+    )
+
+
+def start_logging(flags: Flags) -> logs.Sink:
+    log_format = flags["log_format"] or ("console" if sys.stderr.isatty() else "json")
+    sink = logs.configure(flags["log_level"], log_format)
+    click.get_current_context().call_on_close(sink.close)
+    return sink
+
+
+def read_endpoint(flags: Flags) -> Endpoint:
+    if paths := kubeconfig.locate(flags["kubeconfig"]):
+        return kubeconfig.load(paths, flags["context"])
+    # A KUBECONFIG that names nothing is a mistake, and the pod's cluster may be the wrong one.
+    named = os.environ.get("KUBECONFIG")
+    if serviceaccount.in_pod() and not (named or flags["context"]):
+        return serviceaccount.load(flags["service_account_dir"])
+    raise UserError(
+        f"found no kubeconfig at {named or '~/.kube/config'}; pass one with --kubeconfig, "
+        "or try `kube-discovery-proxy demo`, which needs no cluster"
+    )
+
+
+def read_listening(flags: Flags, endpoint: Endpoint) -> Listening:
+    auth = Auth(flags["auth"] or Auth.default_for(endpoint))
+    if auth is Auth.KUBECONFIG and endpoint.in_pod:
+        raise UserError("--auth kubeconfig needs a kubeconfig; pass --kubeconfig, or drop --auth")
+    keypair = flags["tls_cert_file"], flags["tls_private_key_file"]
+    if any(keypair) and not all(keypair):
+        raise UserError("pass both --tls-cert-file and --tls-private-key-file, or neither")
+    metrics_hosts = flags.get("metrics_address", "").split(",")
+    return Listening(
+        state_dir=flags["state_dir"] or state.default_directory(),
+        address=flags["address"].strip("[]"),
+        port=flags["port"],
+        metrics_addresses=tuple(dict.fromkeys(host.strip(" []") for host in metrics_hosts)),
+        metrics_port=flags.get("metrics_port", 0),
+        auth=auth,
+        keypair=keypair if all(keypair) else None,
+        kubeconfig=flags["write_kubeconfig"],
+        service_account_dir=flags["service_account_dir"],
+    )

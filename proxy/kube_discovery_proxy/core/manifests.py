@@ -1,0 +1,120 @@
+"""Finding the objects in YAML or JSON manifests, with their lines, in little time and memory."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import yaml
+
+from kube_discovery_proxy.core import yamlfile
+from kube_discovery_proxy.core.api import Kind
+
+# A CRD's schema nests far deeper than a policy does.
+MAX_DEPTH = 200
+
+_WANTED = frozenset({"apiversion", "kind", "metadata", "name", "namespace", "items"})
+_KEY = rb"""%b["']?[ \t]*+:(?=\s*+["']?([\w./-]++)["']?(?![^\s,}:])|)"""
+_API_VERSIONS = re.compile(_KEY % b"apiversion")
+_KINDS = re.compile(_KEY % b"kind")
+_MAX_PAIRS = 10_000
+
+
+class Manifest(NamedTuple):
+    kind: Kind
+    # As namespace/name.
+    name: str
+    line: int
+
+
+class _Text(NamedTuple):
+    value: str
+    line: int
+
+
+def is_text_manifest(data: bytes) -> bool:
+    """False for a file that cannot hold one. With zero bytes it may be UTF-16, which is parsed."""
+    return b"\0" in data[:4] or b"apiversion" in data.lower()
+
+
+def may_hold(data: bytes, wanted: Callable[[Kind], bool]) -> bool:
+    """False only if every apiVersion and kind is written plainly, and no pair of them is wanted.
+
+    Most files end here, at a tenth of what it costs to parse them.
+    """
+    folded = data.lower()
+    versions, kinds = (
+        {data[match.start(1) : match.end(1)].decode() for match in pattern.finditer(folded)}
+        for pattern in (_API_VERSIONS, _KINDS)
+    )
+    if not versions or "" in versions | kinds or len(versions) * len(kinds) > _MAX_PAIRS:
+        return True
+    kinds |= {kind.removesuffix("List") for kind in kinds}
+    return any(wanted(_kind(version, kind)) for version in versions for kind in kinds)
+
+
+def read(data: bytes) -> Iterator[Manifest]:
+    """Those of every document and List. At a mistake it raises `yaml.YAMLError`."""
+    events = iter(yaml.parse(yamlfile.parsable(data), yamlfile.Loader))
+    for event in events:
+        if isinstance(event, yaml.DocumentStartEvent):
+            yield from _objects(_outline(next(events), events, {}, 0), set())
+
+
+def _objects(value: Any, seen: set[int], listed: Kind | None = None) -> Iterator[Manifest]:
+    if id(value) in seen or not isinstance(value, list | dict):
+        return
+    seen.add(id(value))  # aliases could make a few lines stand for billions of objects
+    if isinstance(value, list):
+        for item in value:
+            yield from _objects(item, seen, listed)
+        return
+    version, kind = _text(value, "apiversion"), _text(value, "kind")
+    metadata = value.get("metadata")
+    namespace, name = _text(metadata, "namespace"), _text(metadata, "name")
+    if kind.value.endswith("List") and "items" in value:
+        # The items of a typed list, such as an IngressList, need not repeat their kind.
+        of = _kind(version.value, kind.value.removesuffix("List"))
+        yield from _objects(value["items"], seen, of if of.kind else None)
+    elif found := _kind(version.value, kind.value) if version.value and kind.value else listed:
+        title = "/".join(filter(None, (namespace.value, name.value)))
+        yield Manifest(found, title, version.line or name.line)
+
+
+def _outline(event: Any, events: Iterator[Any], anchors: dict[str, Any], depth: int) -> Any:
+    """The value that starts at this event, with only the keys that name an object."""
+    if depth > MAX_DEPTH:
+        raise yaml.MarkedYAMLError(None, None, f"over {MAX_DEPTH} levels deep", event.start_mark)
+    value: Any
+    if isinstance(event, yaml.AliasEvent):
+        return anchors.get(str(event.anchor))
+    if isinstance(event, yaml.ScalarEvent):
+        value = _Text(event.value, event.start_mark.line + 1)  # type: ignore[union-attr]
+    elif isinstance(event, yaml.SequenceStartEvent):
+        value = []
+        while not isinstance(item := next(events), yaml.SequenceEndEvent):
+            if isinstance(entry := _outline(item, events, anchors, depth + 1), dict) and entry:
+                value.append(entry)
+    else:
+        value = {}
+        while not isinstance(item := next(events), yaml.MappingEndEvent):
+            key = _outline(item, events, anchors, depth + 1)
+            entry = _outline(next(events), events, anchors, depth + 1)
+            name = key.value.lower() if isinstance(key, _Text) else ""
+            if name in _WANTED:
+                value[name] = entry
+            elif name == "<<":
+                for base in entry if isinstance(entry, list) else [entry]:
+                    value = base | value if isinstance(base, dict) else value
+    if event.anchor:
+        anchors[event.anchor] = value
+    return value
+
+
+def _text(mapping: Any, key: str) -> _Text:
+    value = mapping.get(key) if isinstance(mapping, dict) else None
+    return _Text(value.value.strip(), value.line) if isinstance(value, _Text) else _Text("", 0)
+
+
+def _kind(api_version: str, kind: str) -> Kind:
+    group, _, version = api_version.rpartition("/")
+    return Kind(group, version, kind)

@@ -1,0 +1,44 @@
+"""Running the user's own git and helm."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from kube_discovery_proxy.core.text import clip, without_passwords
+
+TIMEOUT_SECONDS = 120
+
+
+class ProgramError(Exception):
+    """Its text ends a sentence: what the program said, or why it did not run."""
+
+
+def run(*command: str | Path, stdin: bytes = b"", env: Mapping[str, str] = {}) -> bytes:
+    """What it prints. It has no terminal to ask at, and is ended with its children if it hangs."""
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, **env},
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise ProgramError(f"cannot run {command[0]} ({error.strerror}); install it") from None
+    with process:
+        try:
+            stdout, stderr = process.communicate(stdin, TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise ProgramError(f"{command[0]} did not finish in {TIMEOUT_SECONDS} s") from None
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        said = without_passwords(" ".join(stderr.decode(errors="replace").split()))
+        raise ProgramError(f"{command[0]} says: {clip(said)}")
+    return stdout
