@@ -35,6 +35,19 @@ def _no_real_cluster(tmp_path_factory):
         yield
 
 
+def pytest_generate_tests(metafunc):
+    if (
+        marker := metafunc.definition.get_closest_marker("protocols")
+    ) and "protocols" in metafunc.fixturenames:
+        metafunc.parametrize("protocols", marker.args or ("h1-h1", "h1-h2", "h2-h1", "h2-h2"))
+
+
+@pytest.fixture
+def protocols():
+    """What the rig's callers and its upstream speak."""
+    return "h2-h2"
+
+
 @pytest.fixture
 def logged():
     with structlog.testing.capture_logs() as events:
@@ -42,9 +55,9 @@ def logged():
 
 
 @pytest.fixture
-async def rig(tmp_path, logged):
+async def rig(tmp_path, logged, protocols):
     """A proxy in this process, before a scripted upstream. It must leave no task or error."""
-    async with Rig(tmp_path, logged) as rig:
+    async with Rig(tmp_path, logged, protocols) as rig:
         yield rig
     for _ in range(200):
         if not (leaked := asyncio.all_tasks() - {asyncio.current_task()}):

@@ -10,6 +10,8 @@ from tests.support import served
 from tests.support.manifests import application
 from tests.support.wire import until
 
+pytestmark = pytest.mark.protocols("h1-h1", "h1-h2")
+
 APPLICATIONS = "/apis/argoproj.io/v1alpha1/applications"
 OLD_WIDGETS, TWIN = "ex.io/v1beta1/widgets", "extensions/v1beta1/ingresses"
 

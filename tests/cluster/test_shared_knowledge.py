@@ -11,6 +11,8 @@ from kube_discovery_proxy.server.access import Auth
 from tests.support import served
 from tests.support.wire import until
 
+pytestmark = pytest.mark.protocols
+
 WIDGETS, OLD_WIDGETS = "/apis/ex.io/v1/widgets", "/apis/ex.io/v1beta1/widgets"
 INGRESSES = "/apis/extensions/v1beta1/ingresses"
 LEGACY_TOKEN = "Use tokens from the TokenRequest API or manually created secret-based tokens"

@@ -3,6 +3,8 @@ import pytest
 from tests.support import served
 from tests.support.served import AGGREGATED
 
+pytestmark = pytest.mark.protocols
+
 POD = "/api/v1/namespaces/a/pods/b"
 
 

@@ -8,6 +8,8 @@ import pytest
 from kube_discovery_proxy.credentials import execplugin
 from tests.support.wire import until
 
+pytestmark = pytest.mark.protocols("h1-h1", "h1-h2")
+
 PODS = "/api/v1/pods"
 VERSION = "client.authentication.k8s.io/v1"
 

@@ -11,7 +11,7 @@ DEPLOY = ROOT / "deploy"
 INSTALLS = ["sidecar", "native-sidecar", "helm", "operator"]
 IMAGE = "registry.example/kube-discovery-proxy:test"
 
-# The names that the patches rely on, and the one variable that they must take over.
+# The names that the patches rely on, and a variable of upstream's that they must leave alone.
 CONTROLLER = """
 apiVersion: apps/v1
 kind: StatefulSet

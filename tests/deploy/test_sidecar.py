@@ -72,7 +72,8 @@ def test_what_every_install_must_hold(name, tmp_path):
     assert native == (name == "native-sidecar")
     assert native != ("--shutdown-delay=10" in containers["discovery-proxy"]["args"])
 
-    assert {"name": "ARGOCD_K8S_CLIENT_MAX_IDLE_CONNECTIONS", "value": "20000"} in controller["env"]
+    # Upstream sets it by valueFrom, beside which a value fails a mix of the two kinds of apply.
+    assert not [e for e in controller["env"] if "IDLE_CONNECTIONS" in e["name"] and "value" in e]
     assert {"name": "ARGOCD_FAKE_IN_CLUSTER", "value": "true"} in controller["env"]
     assert [mount["name"] for mount in controller["volumeMounts"]] == ["discovery-proxy-kubeconfig"]
     assert render(name, tmp_path, "compatible")[-1]["spec"]["template"] != template

@@ -2,10 +2,12 @@
 
 import pytest
 
+from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from kube_discovery_proxy.sandbox.process import Process
 from tests.support import audit
 from tests.support.clients import answers, call, metric
-from tests.support.manifests import apply, config_map, create, install
+from tests.support.manifests import apply, config_map, install
 from tests.support.served import AGGREGATED
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
@@ -17,16 +19,17 @@ def cluster():
         yield sandbox
 
 
-def test_the_apiserver_is_killed_and_comes_back(cluster, serve):
-    proxy = serve(cluster)
-    create(cluster, CONFIG_MAPS, config_map("kept"))
+@pytest.mark.parametrize("protocol", ["--http2", "--no-http2"])
+def test_the_apiserver_is_killed_and_comes_back(cluster, serve, protocol):
+    proxy = serve(cluster, protocol)
+    apply(cluster, config_map("kept"))
     assert call(proxy.kubeconfig, "GET", "/apis", {"Accept": AGGREGATED}).status == 200
 
     with cluster.garbage_collector(proxy.kubeconfig) as collector:
         collector.wait_for(lambda: metric(proxy, "open_watches") > 40)
         cluster.stop()
         collector.wait_for(lambda: metric(proxy, "requests_total", verb="watch", code="429"))
-        late = serve(cluster)
+        late = serve(cluster, protocol)
         for running in (proxy, late):
             assert answers(f"{running.metrics_url}/livez")
             for method, target, code in [
@@ -67,3 +70,20 @@ def test_a_broken_api_service_leaves_the_rest_of_discovery(cluster, serve):
         lambda: b"Stale" in call(config, "GET", "/apis", {"Accept": AGGREGATED}).body
     )
     cluster.kubectl("get", "widgets", kubeconfig=config)
+
+
+def test_a_bad_token_harms_no_other_callers_watch(cluster, serve, tmp_path):
+    """The apiserver answers a 401 with GOAWAY, on the connection that the watch shares."""
+    proxy = serve(cluster, "--auth=passthrough")
+    apply(cluster, config_map("watched"))
+    watch = [binaries.kubernetes("kubectl", cluster.release), f"--kubeconfig={proxy.kubeconfig}"]
+    watch += [f"--token={cluster.tokens['admin']}", f"--cache-dir={tmp_path}", "-v=6"]
+    with Process(
+        [*watch, "get", "configmap/watched", "-w", "-ojsonpath=<{.data.key}>"], tmp_path / "log"
+    ) as watcher:
+        watcher.wait_for(lambda: metric(proxy, "open_watches"))
+        for value in range(2, 6):
+            assert call(proxy.kubeconfig, "GET", CONFIG_MAPS, token="bad").status == 401
+            apply(cluster, config_map("watched", str(value)))
+            watcher.wait_for(lambda v=value: f"<{v}>" in watcher.output())
+    assert metric(proxy, "requests_total", verb="watch") == 1

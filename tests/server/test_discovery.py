@@ -9,6 +9,8 @@ from kube_discovery_proxy.upstream.client import MAX_DOCUMENT_BYTES
 from tests.support import served
 from tests.support.served import AGGREGATED, offered
 
+pytestmark = pytest.mark.protocols
+
 ACCEPT = {"Accept": AGGREGATED}
 
 

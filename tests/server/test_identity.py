@@ -5,6 +5,8 @@ import pytest
 from kube_discovery_proxy.server.access import Auth
 from tests.support import served
 
+pytestmark = pytest.mark.protocols
+
 INGRESSES = "/apis/extensions/v1beta1/ingresses"
 
 

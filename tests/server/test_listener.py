@@ -5,6 +5,8 @@ from yarl import URL
 
 from kube_discovery_proxy.runtime import http1
 
+pytestmark = pytest.mark.protocols("h1-h1", "h1-h2")
+
 PODS = "/api/v1/pods"
 
 

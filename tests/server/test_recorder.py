@@ -1,7 +1,11 @@
 import asyncio
 
+import pytest
+
 from tests.support.rig import UPSTREAM_TOKEN
 from tests.support.wire import until
+
+pytestmark = pytest.mark.protocols
 
 INGRESS = "/apis/extensions/v1beta1/namespaces/shop/ingresses/web"
 WIDGETS = "/apis/ex.io/v1/widgets"

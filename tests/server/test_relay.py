@@ -13,6 +13,8 @@ from kube_discovery_proxy.server import proxy
 from tests.support.rig import UPSTREAM_TOKEN
 from tests.support.wire import until
 
+pytestmark = pytest.mark.protocols
+
 PODS = "/api/v1/pods"
 POD = "/api/v1/namespaces/a/pods/b"
 
@@ -42,11 +44,13 @@ async def test_the_target_arrives_as_sent(rig, target):
     assert rig.upstream.requests[-1].target == target
 
 
-async def test_headers_arrive_as_sent_and_none_is_added(rig):
+@pytest.mark.parametrize("size", [2000, 20_000])
+async def test_headers_arrive_as_sent_and_none_is_added(rig, size):
     await rig.start()
-    sent = [("Impersonate-Group", "a"), ("impersonate-group", "b"), ("X-Long", "é" * 20_000)]
+    sent = [("Impersonate-Group", "a"), ("impersonate-group", "b"), ("X-Long", "é" * size)]
     sent += [(f"X-{n}", "1") for n in range(300)]
-    await rig.get(PODS, [*sent, ("Connection", "X-Hop"), ("X-Hop", "1")])
+    hop = [("Connection", "X-Hop"), ("X-Hop", "1")] if rig.caller == "h1" else [("TE", "trailers")]
+    await rig.get(PODS, [*sent, *hop])
     (request,) = rig.upstream.seen(PODS)
     assert request.headers.pop("Authorization") == f"Bearer {UPSTREAM_TOKEN}"
     assert request.headers.pop("Host") == f"127.0.0.1:{rig.upstream.port}"
@@ -63,8 +67,9 @@ async def test_the_response_arrives_undecoded_with_its_own_headers_only(rig, siz
     await rig.start()
     reply = await rig.get(PODS)
     assert (reply.status, reply.body) == (301, body)
-    reply.headers.pop("Server")
-    assert sorted(reply.headers.items()) == sorted([*headers, ("Content-Length", str(len(body)))])
+    reply.headers.pop("Server", None)
+    received = [(name.title(), value) for name, value in reply.headers.items()]
+    assert sorted(received) == sorted([*headers, ("Content-Length", str(len(body)))])
     await rig.get(PODS)
     assert "Cookie" not in rig.upstream.seen(PODS)[-1].headers
     assert not rig.upstream.seen("/elsewhere")
@@ -141,7 +146,7 @@ async def test_a_watch_gets_its_head_and_each_event_at_once(rig):
         upstream.write_chunk(event)
         assert await client.piece() == event
     client.abort()
-    await until(upstream.writer.is_closing)
+    await until(upstream.is_closed)
     assert rig.metric("open_watches") == 0
     assert rig.metric("requests_total", verb="watch", code="200") == 1
     assert rig.metric("request_duration_seconds_count", verb="watch") == 0
@@ -174,7 +179,7 @@ async def test_a_cut_body_is_an_error_not_a_short_success(rig, framing, pause, p
         exchange.write_chunk(b"half")
         if pause:
             await asyncio.sleep(pause)
-        (exchange.writer.close if politely else exchange.abort)()
+        (exchange.close if politely else exchange.abort)()
         await exchange.closed()
 
     rig.upstream.routes[PODS] = cut
@@ -203,6 +208,7 @@ async def test_a_write_whose_connection_drops_was_sent_once(rig, method, body):
     assert len(rig.upstream.seen(POD)) == 1
 
 
+@pytest.mark.protocols("h1-h1", "h2-h1")
 async def test_an_answer_that_is_not_http_is_a_502(rig):
     async def babble(exchange):
         exchange.write(b"SSH-2.0-OpenSSH\r\n\r\n")
@@ -255,7 +261,7 @@ async def test_1000_clients_that_leave_midway_leave_nothing_behind(rig):
         exchange.abort()
 
     async def enter(number):
-        client = await rig.connect()
+        client = await rig.connect(protocol="h1" if number % 3 == 2 else None)
         if number % 3 == 0:
             client.send("PUT", POD, {"Content-Length": "1000"})
             client.write(b"half")
@@ -279,8 +285,12 @@ async def test_1000_clients_that_leave_midway_leave_nothing_behind(rig):
     assert held()[2:] == (333, 333)
     assert (await rig.get("/version")).status == 200
     for number, client in enumerate(clients):
-        (client.abort if number % 2 else client.writer.close)()
-    await until(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
+        (client.abort if number % 2 else client.close)()
+    # Only the pool's HTTP/2 connections stay, each with a task and a socket of the upstream's.
+    pooled = len(rig.upstream.links)
+    assert pooled <= 667 // 100 + 2
+    limits = before[0] + pooled, before[1] + 2 * pooled, 0, 0
+    await until(lambda: all(now <= limit for now, limit in zip(held(), limits, strict=True)))
 
 
 async def test_stopping_ends_watches_cleanly_and_lets_requests_finish(rig):

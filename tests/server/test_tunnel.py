@@ -6,6 +6,8 @@ import pytest
 from tests.support.rig import UPSTREAM_TOKEN
 from tests.support.wire import until
 
+pytestmark = pytest.mark.protocols("h1-h1", "h1-h2")
+
 EXEC = "/api/v1/namespaces/a/pods/b/exec"
 SPDY = [("Connection", "Upgrade"), ("Upgrade", "SPDY/3.1")]
 WEBSOCKET = [("Connection", "keep-alive, Upgrade"), ("Upgrade", "websocket")]

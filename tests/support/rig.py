@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,7 +13,7 @@ from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
 from kube_discovery_proxy.server.access import Listening
 from kube_discovery_proxy.server.proxy import running
 from kube_discovery_proxy.telemetry.metrics import PREFIX, Metrics
-from tests.support import served
+from tests.support import served, wire2
 from tests.support.scripted import Scripted
 from tests.support.wire import Client
 
@@ -20,9 +21,10 @@ UPSTREAM_TOKEN = "upstream-s3cret"
 
 
 class Rig:
-    def __init__(self, directory, logged):
+    def __init__(self, directory, logged, protocols="h2-h2"):
         self.directory, self.logged = directory, logged
-        self.upstream = Scripted()
+        self.caller, upstream = protocols.split("-")
+        self.upstream, self._links = Scripted(http2=upstream == "h2"), []
         self._proxy, self._clients = AsyncExitStack(), []
 
     async def __aenter__(self):
@@ -33,6 +35,7 @@ class Rig:
     async def __aexit__(self, *_):
         for client in self._clients:
             client.abort()
+        await asyncio.gather(*self._links)
         await self.stop()
         await self.upstream.stop()
 
@@ -42,27 +45,36 @@ class Rig:
         user = {"token": UPSTREAM_TOKEN} if user is None else user
         self.kubeconfig.write_text(kubeconfig_text(cluster, user, "me"))
         listening = Listening(self.directory / "state", **listening)
+        endpoint = replace(kubeconfig.load([self.kubeconfig]), http2=listening.http2)
         self.proxy = await self._proxy.enter_async_context(
-            running(kubeconfig.load([self.kubeconfig]), served.policy(policy), listening, Metrics())
+            running(endpoint, served.policy(policy), listening, Metrics())
         )
         written = self.proxy.access.kubeconfig
         user = yaml.safe_load(written.read_text())["users"][0]["user"] if written else {}
         self.token = user.get("token")
-        self._trust = tls.client_context(self.proxy.access.serving.trust)
+        self._trust = {p: tls.client_context(self.proxy.access.serving.trust) for p in ("h1", "h2")}
+        self._trust["h2"].set_alpn_protocols(["h2"])
         if ready:
             await asyncio.wait_for(self.proxy.cluster.ready.wait(), 60)
 
     async def stop(self):
         await self._proxy.aclose()
 
-    async def connect(self, token=None):
-        url = URL(self.proxy.access.url)
-        streams = await asyncio.open_connection(url.host, url.port, ssl=self._trust)
-        self._clients.append(Client(*streams, self.token if token is None else token))
+    async def connect(self, token=None, protocol=None):
+        url, protocol = URL(self.proxy.access.url), protocol or self.caller
+        streams = await asyncio.open_connection(url.host, url.port, ssl=self._trust[protocol])
+        token = self.token if token is None else token
+        if protocol == "h1":
+            self._clients.append(Client(*streams, token))
+        else:
+            link = wire2.Link(*streams)
+            self._links.append(asyncio.create_task(link.run()))
+            self._clients.append(wire2.Client(link, token))
         return self._clients[-1]
 
     async def call(self, method, target, headers=(), body=None, token=None):
-        client = await self.connect(token)
+        """In HTTP/1.1 if it has a Connection header, which HTTP/2 forbids."""
+        client = await self.connect(token, "h1" if "Connection" in dict(headers) else None)
         try:
             return await client.call(method, target, headers, body)
         finally:

@@ -13,11 +13,11 @@ from multidict import CIMultiDict
 
 from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
-from tests.support import served
+from tests.support import served, wire2
 from tests.support.wire import Peer, headers_of
 
 
-class Exchange(Peer):
+class Answers:
     """A request, whose body has not been read yet."""
 
     def answer(self, status=200, body=b"", headers=()):
@@ -34,10 +34,25 @@ class Exchange(Peer):
         self.write_head(f"HTTP/1.1 {status} X", [("Transfer-Encoding", "chunked")])
 
 
+class Exchange(Peer, Answers):
+    protocol = "h1"
+
+
+class Exchange2(wire2.Stream, Answers):
+    protocol = "h2"
+
+    def write_head(self, line, headers):
+        self.put_head([(":status", line.split()[1])], headers, self.method != "HEAD")
+
+    def abort(self):
+        self.reset(wire2.INTERNAL_ERROR)
+
+
 class Scripted:
     """Serves discovery of `served`, and 200 on other paths, unless `routes` has the path."""
 
-    def __init__(self):
+    def __init__(self, http2=True):
+        self.http2, self.max_streams, self.links = http2, 100, []
         self.authority = ClusterAuthority()
         self.served = deepcopy(served.OLD)
         self.minor = "21"
@@ -51,6 +66,7 @@ class Scripted:
         tls.load_keypair(context, b"".join(keypair or self.authority.issue("CN=scripted")))
         context.load_verify_locations(cadata=self.authority.pem.decode())
         context.verify_mode = ssl.CERT_OPTIONAL
+        context.set_alpn_protocols(["h2", "http/1.1"] if self.http2 else ["http/1.1"])
         self._server = await asyncio.start_server(
             self._serve, host, self.port, ssl=context, backlog=2048
         )
@@ -78,23 +94,52 @@ class Scripted:
         self.connections[asyncio.current_task()] = writer
         try:
             with suppress(OSError, h11.RemoteProtocolError, asyncio.CancelledError):
+                if writer.get_extra_info("ssl_object").selected_alpn_protocol() == "h2":
+                    return await self._serve_http2(reader, writer)
                 while await self._exchange(Exchange(reader, writer, h11.SERVER)):
                     await writer.drain()
         finally:
             del self.connections[asyncio.current_task()]
             writer.transport.abort()
 
+    async def _serve_http2(self, reader, writer):
+        async def route(exchange):
+            with suppress(OSError):
+                await self._route(exchange, writer)
+
+        def on_request(link, number, head):
+            exchange = Exchange2()
+            exchange.attach(link, number)
+            exchange.method, exchange.target = head.pop(":method"), head.pop(":path")
+            head["Host"], _ = head.pop(":authority"), head.pop(":scheme")
+            exchange.headers = head
+            tasks.add(task := asyncio.create_task(route(exchange)))
+            task.add_done_callback(tasks.discard)
+            return exchange
+
+        tasks = set()
+        self.links.append(wire2.Link(reader, writer, on_request, self.max_streams))
+        try:
+            await self.links[-1].run()
+            await asyncio.sleep(0)  # so that routes see their streams end
+        finally:
+            for task in tasks:
+                task.cancel()
+
     async def _exchange(self, exchange):
         if not isinstance(request := await exchange.event(), h11.Request):
             return False
         exchange.method, exchange.target = request.method.decode(), request.target.decode()
-        exchange.path = unquote(exchange.target.partition("?")[0]).rstrip("/")
         exchange.headers = headers_of(request)
-        der = exchange.writer.get_extra_info("ssl_object").getpeercert(True)
+        await self._route(exchange, exchange.writer)
+        return not exchange.is_closed()
+
+    async def _route(self, exchange, writer):
+        exchange.path = unquote(exchange.target.partition("?")[0]).rstrip("/")
+        der = writer.get_extra_info("ssl_object").getpeercert(True)
         exchange.peer = der and x509.load_der_x509_certificate(der).subject.rfc4514_string()
         self.requests.append(exchange)
         await self.routes.get(exchange.path, self.default)(exchange)
-        return not exchange.writer.is_closing()
 
     async def default(self, exchange):
         exchange.received = await exchange.body()

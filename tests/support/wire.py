@@ -26,7 +26,32 @@ class Reply:
         return json.loads(self.body)
 
 
-class Peer:
+class Reads:
+    async def body(self):
+        return b"".join([piece async for piece in self.pieces()])
+
+    async def pieces(self):
+        while piece := await self.piece():
+            yield piece
+
+
+class Calls:
+    def completed(self, headers, body):
+        headers = [*CIMultiDict(headers).items()]
+        headers += [("Authorization", f"Bearer {self.token}")] if self.token else []
+        return headers + ([] if body is None else [("Content-Length", str(len(body)))])
+
+    async def reply(self):
+        reply = await self.head()
+        reply.body = await self.body()
+        return reply
+
+    async def call(self, method, target, headers=(), body=None):
+        self.send(method, target, headers, body)
+        return await self.reply()
+
+
+class Peer(Reads):
     """One end of a connection. It writes raw bytes, and parses what it reads."""
 
     def __init__(self, reader, writer, role):
@@ -46,13 +71,6 @@ class Peer:
         event = await self.event()
         return bytes(event.data) if isinstance(event, h11.Data) else b""
 
-    async def body(self):
-        return b"".join([piece async for piece in self.pieces()])
-
-    async def pieces(self):
-        while piece := await self.piece():
-            yield piece
-
     def write(self, data):
         self.writer.write(data)
 
@@ -68,19 +86,23 @@ class Peer:
             while await self.reader.read(1 << 16):
                 pass
 
+    def is_closed(self):
+        return self.writer.is_closing()
+
+    def close(self):
+        self.writer.close()
+
     def abort(self):
         self.writer.transport.abort()
 
 
-class Client(Peer):
+class Client(Peer, Calls):
     def __init__(self, reader, writer, token):
         super().__init__(reader, writer, h11.CLIENT)
         self.token = token
 
     def send(self, method, target, headers=(), body=None):
-        headers = [("Host", "proxy"), *CIMultiDict(headers).items()]
-        headers += [("Authorization", f"Bearer {self.token}")] if self.token else []
-        headers += [] if body is None else [("Content-Length", len(body))]
+        headers = [("Host", "proxy"), *self.completed(headers, body)]
         self.write_head(f"{method} {target} HTTP/1.1", headers)
         if body:
             self.write(body)
@@ -94,15 +116,6 @@ class Client(Peer):
     async def head(self):
         event = await self.event()
         return Reply(event.status_code, headers_of(event))
-
-    async def reply(self):
-        reply = await self.head()
-        reply.body = await self.body()
-        return reply
-
-    async def call(self, method, target, headers=(), body=None):
-        self.send(method, target, headers, body)
-        return await self.reply()
 
 
 async def until(condition):

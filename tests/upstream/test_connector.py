@@ -7,6 +7,8 @@ from kube_discovery_proxy.sandbox.pki import ClusterAuthority
 from kube_discovery_proxy.upstream import client
 from tests.support.forwarding import forward_proxy
 
+pytestmark = pytest.mark.protocols
+
 PODS = "/api/v1/pods"
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "SPDY/3.1"}
 

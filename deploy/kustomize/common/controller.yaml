@@ -14,10 +14,6 @@ spec:
             # KUBECONFIG alone does not move the cluster cache.
             - {name: ARGOCD_FAKE_IN_CLUSTER, value: "true"}
             - {name: KUBECONFIG, value: /var/run/kube-discovery-proxy/kubeconfig}
-            # Over HTTP/1.1 each watch holds a connection, and the controller would hang at 500.
-            - name: ARGOCD_K8S_CLIENT_MAX_IDLE_CONNECTIONS
-              value: "20000"
-              valueFrom: null
           volumeMounts:
             - name: discovery-proxy-kubeconfig
               mountPath: /var/run/kube-discovery-proxy

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 
 import click
 
@@ -26,6 +27,7 @@ cluster = together(
         help="Where a pod has its token and ca.crt.",
     ),
 )
+http2 = option("--http2/--no-http2", default=True, help="Speak HTTP/2 to any peer that offers it.")
 listening = together(
     option("--address", metavar="HOST", default="127.0.0.1", help="Where clients connect."),
     option("--port", type=_PORT, metavar="PORT", default=7443, help="For TLS. 0 picks a free one."),
@@ -75,6 +77,10 @@ def start_logging(flags: Flags) -> logs.Sink:
 
 
 def read_endpoint(flags: Flags) -> Endpoint:
+    return replace(_endpoint(flags), http2=flags.get("http2", True))
+
+
+def _endpoint(flags: Flags) -> Endpoint:
     if paths := kubeconfig.locate(flags["kubeconfig"]):
         return kubeconfig.load(paths, flags["context"])
     # A KUBECONFIG that names nothing is a mistake, and the pod's cluster may be the wrong one.
@@ -105,4 +111,5 @@ def read_listening(flags: Flags, endpoint: Endpoint) -> Listening:
         keypair=keypair if all(keypair) else None,
         kubeconfig=flags["write_kubeconfig"],
         service_account_dir=flags["service_account_dir"],
+        http2=endpoint.http2,
     )

@@ -31,6 +31,7 @@ MAX_METRICS_BYTES = 64 << 20
 
 @click.command()
 @connection.cluster
+@connection.http2
 @common.policy
 @common.option(
     "-n",

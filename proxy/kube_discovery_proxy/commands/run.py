@@ -33,6 +33,7 @@ _SIGNALLED = 128
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @connection.cluster
+@connection.http2
 @common.policy
 @common.output()
 @common.option(
@@ -65,6 +66,7 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
             # So that the command's own --context still works, and no other does.
             context=endpoint.context or NAME,
             service_account_dir=flags["service_account_dir"],
+            http2=endpoint.http2,
         )
         loop.raise_open_file_limit()
         code, result = loop.run(_run(command, endpoint, policy, listening))

@@ -25,6 +25,7 @@ from kube_discovery_proxy.telemetry.metrics import Metrics
 
 @click.command()
 @connection.cluster
+@connection.http2
 @common.policy
 @connection.listening
 @connection.monitoring
@@ -48,6 +49,7 @@ def serve(**flags: Any) -> None:
     endpoint = connection.read_endpoint(flags)
     listening = connection.read_listening(flags, endpoint)
     loop.raise_open_file_limit()
+    loop.steady_heap()
     metrics = Metrics(lambda: sink.dropped)
     loop.run(_serve(endpoint, policy, listening, metrics, flags["shutdown_delay"], valid))
 

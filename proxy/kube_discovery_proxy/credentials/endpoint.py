@@ -47,6 +47,8 @@ class Endpoint:
     user: str = ""
     namespace: str = ""
     in_pod: bool = False
+    # Whether to offer HTTP/2.
+    http2: bool = True
 
     @property
     def urls(self) -> tuple[str, ...]:

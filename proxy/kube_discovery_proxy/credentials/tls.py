@@ -11,29 +11,32 @@ from functools import lru_cache
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.credentials.endpoint import REREAD_SECONDS, Endpoint, read
 
+ALPN = ("h2", "http/1.1")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----")
 
 
 class Contexts:
-    """A context per client certificate. aiohttp pools by context, so identities never mix."""
+    """A context per client certificate. Pools go by context, so identities never mix."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._authority: bytes | None = None
         self._reread_at = 0.0
-        self._context = lru_cache(2)(self._create)
+        self._context = lru_cache(4)(self._create)
 
-    def get(self, certificate: bytes) -> ssl.SSLContext:
+    def get(self, certificate: bytes, *, http2: bool = False) -> ssl.SSLContext:
         if time.monotonic() >= self._reread_at:
             self._reread()
-        return self._context(certificate)
+        return self._context(certificate, http2)
 
     def doubt(self) -> None:
-        """The server was not trusted, perhaps because the authority has just been rotated."""
+        """Read the authority again: the server was not trusted, and it may have been rotated."""
         self._reread_at = 0.0
 
-    def _create(self, certificate: bytes) -> ssl.SSLContext:
+    def _create(self, certificate: bytes, http2: bool) -> ssl.SSLContext:
         context = client_context(self._authority, insecure=self._endpoint.insecure)
+        if http2:
+            context.set_alpn_protocols(ALPN)
         if certificate:
             _present(context, certificate)
         return context

@@ -38,6 +38,40 @@ def status_response(error: StatusError) -> web.Response:
     )
 
 
+def internal_error(error: BaseException) -> StatusError:
+    log.error("internal_error", **describe(error))
+    return StatusError(500, "internal error; the proxy's log says where")
+
+
+async def send_continue(request: web.BaseRequest) -> None:
+    await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    request.writer.output_size = 0  # the response itself has not begun
+
+
+def cut(request: web.BaseRequest) -> None:
+    request.protocol.force_close()
+
+
+def close_after(request: web.BaseRequest) -> None:
+    """Read no further request from this connection."""
+    request.protocol.close()
+
+
+def take_over(transport: asyncio.Transport) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """The raw bytes of a connection of aiohttp's, whose own streams are empty after a 101."""
+    reader = asyncio.StreamReader(BUFFER_BYTES)
+    protocol = asyncio.StreamReaderProtocol(reader)
+    transport.set_protocol(protocol)
+    protocol.connection_made(transport)
+    transport.resume_reading()
+    return reader, asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
+
+
+def release(request: web.BaseRequest) -> None:
+    """After `take_over`, or aiohttp would wait on the connection for ever."""
+    request.protocol.connection_lost(None)
+
+
 class Listener(web.Server):
     def __init__(self, handle: Handle) -> None:
         super().__init__(handle, request_factory=self._request, handler_cancellation=True)
@@ -56,12 +90,15 @@ class Listener(web.Server):
             max_headers=MAX_HEADERS,
         )
 
+    def protocol(self) -> asyncio.Protocol:
+        return self()
+
     async def start(self, sockets: list[socket.socket], tls: ssl.SSLContext | None = None) -> None:
         options: dict[str, Any] = {"ssl": tls, "ssl_handshake_timeout": HEAD_SECONDS} if tls else {}
         loop = asyncio.get_running_loop()
         for sock in sockets:
             self._servers.append(
-                await loop.create_server(self, sock=sock, backlog=BACKLOG, **options)
+                await loop.create_server(self.protocol, sock=sock, backlog=BACKLOG, **options)
             )
 
     async def stop(self, grace: float) -> None:
@@ -134,8 +171,7 @@ class _Connection(web.RequestHandler):
         elif status == 400:
             error = StatusError(400, "the request is not valid HTTP/1.1")
         else:
-            log.error("internal_error", **describe(exc or TimeoutError()))
-            error = StatusError(500, "internal error; the proxy's log says where")
+            error = internal_error(exc or TimeoutError())
         if request.writer.output_size:
             raise ConnectionError("the response has begun, so it can only be cut")
         response = status_response(error)

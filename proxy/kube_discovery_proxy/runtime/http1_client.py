@@ -1,4 +1,4 @@
-"""aiohttp's client, extended with SOCKS."""
+"""aiohttp's client, extended with SOCKS, and made to give up a connection."""
 
 import asyncio
 import ssl
@@ -6,6 +6,7 @@ from typing import Any
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
 from yarl import URL
 
 from kube_discovery_proxy.runtime.sockets import keep_alive
@@ -37,3 +38,15 @@ class SocksConnector(aiohttp.BaseConnector):
             refusal = error if isinstance(error, OSError) else OSError(None, str(error))
             raise aiohttp.ClientConnectorError(req.connection_key, refusal) from None
         return protocol
+
+
+def hand_over(connection: Connection, protocol: asyncio.Protocol) -> None:
+    """Give a connection of aiohttp's to another protocol, with the bytes that have come already."""
+    assert connection.transport
+    assert connection.protocol is not None
+    early = connection.protocol._tail
+    connection.transport.set_protocol(protocol)
+    protocol.connection_made(connection.transport)
+    connection.transport.resume_reading()
+    if early:
+        protocol.data_received(early)

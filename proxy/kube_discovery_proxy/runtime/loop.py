@@ -1,7 +1,9 @@
 """The event loop: uvloop, with aiofastnet's TLS transports."""
 
 import asyncio
+import ctypes
 import errno
+import platform
 import resource
 import socket
 import ssl
@@ -43,6 +45,7 @@ def _sized(open_transport: Callable[..., Any], *, always_tls: bool = False) -> A
 class Loop(uvloop.Loop):
     create_connection = _sized(aiofastnet.create_connection)
     create_server = _sized(aiofastnet.create_server)
+    connect_accepted_socket = _sized(aiofastnet.connect_accepted_socket)
     start_tls = _sized(aiofastnet.start_tls, always_tls=True)
 
 
@@ -98,13 +101,22 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 
 def raise_open_file_limit() -> None:
-    """Each watch holds two descriptors, and the usual soft limit is 1024."""
+    """In HTTP/1.1 each watch holds two descriptors, and the usual soft limit is 1024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     # macOS reports no hard limit, yet refuses more than OPEN_MAX.
     for wanted in (hard, max(soft, 10240)):
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             return
+
+
+def steady_heap() -> None:
+    """Keep glibc from giving back, and faulting in again, the memory of each piece of a list."""
+    trim_threshold, mmap_threshold = -1, -3
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 4 << 20)
+        libc.mallopt(trim_threshold, 8 << 20)
 
 
 def _report(_: object, context: dict[str, Any]) -> None:

@@ -21,7 +21,7 @@ class SingleFlight(Generic[T]):
 
     async def __call__(self) -> T:
         if self._run is None or self._run.done():
-            self._run = _start(self._work())
+            self._run = start(self._work())
         run = self._run
         await asyncio.wait([run])
         return run.result()
@@ -55,7 +55,7 @@ class FreshFlights(Generic[T]):
         flight = self._flights.get(key)
         if own := flight is None or flight.began < asked_at or flight.task.cancelling() > 0:
             flight = self._flights[key] = _Flight()
-            flight.task = _start(self._run(flight, work))
+            flight.task = start(self._run(flight, work))
         assert flight
         flight.waiters += 1
         try:
@@ -75,8 +75,8 @@ class FreshFlights(Generic[T]):
             return await work()
 
 
-def _start(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+def start(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task whose failure may go unseen: all who waited for it may have left by then."""
     task = asyncio.create_task(work)
-    # All callers may have left by the time it fails.
     task.add_done_callback(lambda run: run.cancelled() or run.exception())
     return task

@@ -47,6 +47,8 @@ class Listening:
     kubeconfig: Path | None = None
     context: str = NAME
     service_account_dir: Path = serviceaccount.DEFAULT_DIRECTORY
+    # Whether to offer HTTP/2 to callers.
+    http2: bool = True
 
 
 @dataclass(frozen=True)

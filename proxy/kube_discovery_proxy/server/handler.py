@@ -2,22 +2,19 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 from aiohttp import web
 
 from kube_discovery_proxy.cluster.state import Cluster
-from kube_discovery_proxy.core import flagging
-from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.errors import StatusError, UpstreamError
-from kube_discovery_proxy.core.request import RequestInfo, classify
-from kube_discovery_proxy.core.verdicts import Judge
+from kube_discovery_proxy.core.request import Document, RequestInfo, classify
 from kube_discovery_proxy.runtime.http1 import status_response
 from kube_discovery_proxy.runtime.supervise import wait_at_most
-from kube_discovery_proxy.server import message
-from kube_discovery_proxy.server.discovery import Discovery, identity_of, is_helm
+from kube_discovery_proxy.server import denial, message, over_http1
+from kube_discovery_proxy.server.discovery import Discovery, is_helm
 from kube_discovery_proxy.server.identity import Identity
-from kube_discovery_proxy.server.message import Outbound
+from kube_discovery_proxy.server.message import Outbound, Request
+from kube_discovery_proxy.server.over_http1 import Reply
 from kube_discovery_proxy.server.recorder import Recorder
 from kube_discovery_proxy.server.relay import Relay
 from kube_discovery_proxy.server.tunnel import Tunnel
@@ -41,102 +38,110 @@ class Handler:
         self._stopping = False
         self._metrics.open_watches.set_function(lambda: len(self._watches))
 
-    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def answer(self, request: Request) -> Reply:
         started = time.perf_counter()
-        target = message.target_of(request)
-        info = classify(request.method, target)
+        method, target = request.method, message.target_of(request)
+        info = classify(method, target)
         upgrade = message.is_upgrade(request) and not request.body_exists
+        timed = not (info.long_running or upgrade)
         try:
-            if not target.startswith("/") or request.method == "CONNECT":
+            if not (target.startswith("/") and method.isupper()) or method == "CONNECT":
                 raise StatusError(400, "the request must name a path; this is no forward proxy")
             headers = message.request_headers(request)
             self._identity.authenticate(headers)
             self._cluster.ledger.requests += 1
-            outbound = Outbound(request.method, target, headers, self._identity.lends)
+            outbound = Outbound(method, target, headers, self._identity.lends)
 
             if info.document and self._cluster.judge.policy.filters:
-                await self._cluster.known(lend=outbound.lend)
-                if self._cluster.judge.policy.keep_in_use:
-                    left = FIRST_SCAN_SECONDS - (time.perf_counter() - started)
-                    await wait_at_most(self._cluster.ready, left)
-                response = await self._discovery.answer(info.document, outbound)
+                response = await self._discover(info.document, outbound, started)
                 self._recorder.answered(info, headers, response.status, response.headers)
-                return response
-            return await self._forward(request, info, outbound, Tunnel if upgrade else Relay)
+            else:
+                reply = await self._forward(request, info, outbound, Tunnel if upgrade else Relay)
+                self._follow(reply, info, started if timed else None)
+                return reply
         except (StatusError, UpstreamError) as error:
             refusal = _refusal(error, request, info)
             self._metrics.answered(info, refusal.code)
-            return status_response(refusal)
-        finally:
-            if not (info.long_running or upgrade):
-                self._metrics.finished(info, time.perf_counter() - started)
+            response = status_response(refusal)
+        if timed:
+            self._metrics.finished(info, time.perf_counter() - started)
+        return response
+
+    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+        """As a handler of aiohttp's."""
+        return await over_http1.serve(self.answer, request)
 
     def end_watches(self) -> None:
         self._stopping = True
-        for watch in self._watches:
+        for watch in list(self._watches):
             watch.end()
 
+    async def _discover(
+        self, document: Document, outbound: Outbound, started: float
+    ) -> web.Response:
+        cluster = self._cluster
+        await cluster.known(lend=outbound.lend)
+        if cluster.judge.policy.keep_in_use:
+            await wait_at_most(cluster.ready, started + FIRST_SCAN_SECONDS - time.perf_counter())
+        return await self._discovery.answer(document, outbound)
+
     async def _forward(
-        self,
-        request: web.BaseRequest,
-        info: RequestInfo,
-        outbound: Outbound,
-        way: type[Relay | Tunnel],
-    ) -> web.StreamResponse:
-        cluster, recorder = self._cluster, self._recorder
-        judge = None
+        self, request: Request, info: RequestInfo, outbound: Outbound, way: type[Relay | Tunnel]
+    ) -> Relay | Tunnel:
+        cluster, recorder, headers = self._cluster, self._recorder, outbound.headers
+        judge = None  # one for the whole request, whatever is learned while it is under way
         try:
             await cluster.known(lend=outbound.lend)
-            judge = cluster.judge.for_helm if is_helm(outbound.headers) else cluster.judge
-            if judge.policy.denies and info.api and flagging.denies(judge, info.api):
-                judge = await self._deny(judge, info.api, info, outbound)
+            judge = cluster.judge.for_helm if is_helm(headers) else cluster.judge
+            policy = judge.policy
+            if (
+                policy.denies
+                and info.api
+                and (denier := await denial.confirmed(cluster, judge, info.api))
+            ):
+                known = await denial.is_known(cluster, self._identity, headers)
+                flag = recorder.flagged(
+                    info, headers, 403, denied=True, judge=denier, counted=known
+                )
+                # Never a 404, which a caller would take for a finished delete.
+                raise StatusError(403, f"refused by `deny: {policy.deny}`: {flag and flag.message}")
             reply = await way.open(cluster.upstream, request, outbound)
         except UpstreamError as error:
+            counted = error.sent or self._identity.is_accepted(headers)
             code = _refusal(error, request, info).code
-            counted = error.sent or self._identity.is_accepted(outbound.headers)
-            recorder.flagged(info, outbound.headers, code, judge=judge, counted=counted)
+            recorder.flagged(info, headers, code, judge=judge, counted=counted)
             raise
         except asyncio.CancelledError:
-            recorder.flagged(info, outbound.headers, CALLER_LEFT, judge=judge)
+            recorder.flagged(info, headers, CALLER_LEFT, judge=judge)
             raise
-
         try:
-            recorder.answered(info, outbound.headers, reply.status, reply.headers, judge)
-            if info.verb == "watch" and reply.status < 300:
-                self._watches.add(reply)
-                if self._stopping:
-                    reply.end()
-            if reply.status != 101:
-                return await reply.deliver(request)
-            with self._metrics.open_tunnels.track_inprogress():
-                return await reply.deliver(request)
-        finally:
-            self._watches.discard(reply)
+            recorder.answered(info, headers, reply.status, reply.headers, judge)
+        except BaseException:
             reply.close()
+            raise
+        return reply
 
-    async def _deny(self, judge: Judge, api: Api, info: RequestInfo, outbound: Outbound) -> Judge:
-        """Raise the denial, unless it rests on discovery and a fresh reading is against it."""
-        if not judge.verdict(api).by_rule:
-            fresh = await self._cluster.reread(api.group)
-            if fresh is None:
-                return judge
-            judge = fresh.for_helm if judge.answers_helm else fresh
-            if not flagging.denies(judge, api):
-                return judge
-        headers, identity = outbound.headers, self._identity
-        if not identity.is_accepted(headers):  # a stranger's call must not block the upgrade
-            with suppress(UpstreamError):
-                answer = await self._cluster.upstream.read("/api", identity_of(headers), lend=False)
-                identity.observe(headers, answer.status)
-        counted = identity.is_accepted(headers)
-        flag = self._recorder.flagged(info, headers, 403, denied=True, judge=judge, counted=counted)
-        assert flag
-        # Never a 404, which a caller would take for a finished delete.
-        raise StatusError(403, f"refused by `deny: {judge.policy.deny}`: {flag.message}")
+    def _follow(self, reply: Relay | Tunnel, info: RequestInfo, started: float | None) -> None:
+        """Count it while it is open, and time it if it has `started`."""
+        if started is not None:
+            reply.on_close = lambda _: self._metrics.finished(info, time.perf_counter() - started)
+            return
+        reply.on_close = self._closed
+        if reply.status == 101:
+            self._metrics.open_tunnels.inc()
+        if info.verb == "watch" and reply.status < 300:
+            self._watches.add(reply)
+            if self._stopping:
+                reply.end()
+
+    def _closed(self, reply: Relay | Tunnel) -> None:
+        self._watches.discard(reply)
+        if reply.status == 101:
+            self._metrics.open_tunnels.dec()
 
 
 def _refusal(
-    error: StatusError | UpstreamError, request: web.BaseRequest, info: RequestInfo
+    error: StatusError | UpstreamError, request: Request, info: RequestInfo
 ) -> StatusError:
     if isinstance(error, StatusError):
         return error

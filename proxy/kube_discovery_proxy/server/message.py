@@ -1,15 +1,15 @@
 """The parts of a request and of a response that pass through the proxy."""
 
 import string
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
-from aiohttp import web
 from multidict import MultiMapping
 
 from kube_discovery_proxy.core.errors import StatusError
 from kube_discovery_proxy.core.text import clip
 from kube_discovery_proxy.upstream.client import Headers
+from kube_discovery_proxy.upstream.pool import Body
 
 # RFC 9110, 7.6.1: these describe one connection, not the message.
 _HOP_BY_HOP = frozenset(
@@ -19,17 +19,32 @@ _HOP_BY_HOP = frozenset(
 _NOT_FORWARDED = _HOP_BY_HOP | {"host", "expect"}
 
 
+class Request(Protocol):
+    """What the handler knows of a request, whichever protocol carried it."""
+
+    @property
+    def method(self) -> str: ...
+    @property
+    def raw_path(self) -> str: ...
+    @property
+    def headers(self) -> MultiMapping[str]: ...
+    @property
+    def body_exists(self) -> bool: ...
+    @property
+    def content(self) -> Body: ...
+
+
 class Outbound(NamedTuple):
     """A caller's request, as the apiserver is to get it."""
 
     method: str
     target: str
     headers: Headers
-    # Whether it travels under the proxy's own credentials.
+    # Whether it travels under the proxy's own credentials, which are then lent to the caller.
     lend: bool
 
 
-def target_of(request: web.BaseRequest) -> str:
+def target_of(request: Request) -> str:
     """The path and query as sent."""
     target = request.raw_path
     # aiohttp drops bytes that are not UTF-8 as it writes, which would make it another path than
@@ -39,34 +54,38 @@ def target_of(request: web.BaseRequest) -> str:
     return target
 
 
-def request_headers(request: web.BaseRequest) -> Headers:
-    dropped = _with_options(_NOT_FORWARDED, request.headers)
+def request_headers(request: Request) -> Headers:
+    headers = _without(_NOT_FORWARDED, request.headers)
+    if len(set(map(str.lower, headers))) == len(headers) and "".join(headers.values()).isascii():
+        return headers  # as for nearly every request
     # aiohttp's client keeps repeats of a header only if they are spelled alike.
     spellings: dict[str, str] = {}
-    headers = Headers()
-    for name, value in request.headers.items():
-        key = name.lower()
-        if key not in dropped:
-            headers.add(
-                spellings.setdefault(key, name), value if value.isascii() else _utf8(key, value)
-            )
-    return headers
+    return Headers(
+        (spellings.setdefault(name.lower(), name), _utf8(name.lower(), value))
+        for name, value in headers.items()
+    )
 
 
 def response_headers(upstream: MultiMapping[str]) -> Headers:
-    headers = Headers(upstream)
-    for name in _with_options(_HOP_BY_HOP, upstream):
-        headers.popall(name, None)
-    return headers
+    return _without(_HOP_BY_HOP, upstream)
 
 
-def is_upgrade(request: web.BaseRequest) -> bool:
+def expects_continue(request: Request) -> bool:
+    return request.body_exists and request.headers.get("Expect", "").lower() == "100-continue"
+
+
+def is_upgrade(request: Request) -> bool:
     headers = request.headers
     return "Upgrade" in headers and "upgrade" in _connection_options(headers)
 
 
-def _with_options(names: frozenset[str], headers: MultiMapping[str]) -> frozenset[str]:
-    return names | _connection_options(headers) if "Connection" in headers else names
+def _without(names: frozenset[str], headers: MultiMapping[str]) -> Headers:
+    kept = Headers(headers)
+    if "Connection" in headers:
+        names |= _connection_options(headers)
+    for name in names.intersection(map(str.lower, headers)):
+        del kept[name]
+    return kept
 
 
 def _connection_options(headers: MultiMapping[str]) -> set[str]:

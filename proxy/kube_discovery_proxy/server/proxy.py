@@ -10,12 +10,14 @@ from yarl import URL
 from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.credentials.endpoint import Endpoint, is_loopback
 from kube_discovery_proxy.runtime.http1 import Listener
 from kube_discovery_proxy.runtime.sockets import bind
 from kube_discovery_proxy.runtime.supervise import in_background, supervise
 from kube_discovery_proxy.server import access, probes, renewal
 from kube_discovery_proxy.server.access import Access, Auth, Listening
+from kube_discovery_proxy.server.front import Front
 from kube_discovery_proxy.server.handler import Handler
 from kube_discovery_proxy.telemetry.metrics import Metrics
 
@@ -60,10 +62,12 @@ async def running(
             )
 
         handler = Handler(cluster, entry.identity)
-        api, monitoring = Listener(handler), Listener(partial(probes.answer, cluster))
+        api, monitoring = Front(handler.answer), Listener(partial(probes.answer, cluster))
         stack.push_async_callback(monitoring.stop, 1)
         stack.push_async_callback(api.stop, DRAIN_SECONDS)
         stack.callback(handler.end_watches)
+        if listening.http2:
+            entry.serving.context.set_alpn_protocols(tls.ALPN)
         await api.start(sockets, entry.serving.context)
         await monitoring.start(metrics_sockets)
 

@@ -1,61 +1,92 @@
 """The relay: bodies stream both ways, undecoded, at the pace of the slower side."""
 
 from collections.abc import Awaitable, Callable
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
 from aiohttp import web
 
 from kube_discovery_proxy.core.errors import UpstreamError
+from kube_discovery_proxy.runtime import http1
+from kube_discovery_proxy.runtime.http2 import Stream, StreamError
 from kube_discovery_proxy.server import message
-from kube_discovery_proxy.server.message import Outbound
-from kube_discovery_proxy.upstream.client import Headers, Upstream
+from kube_discovery_proxy.server.message import Outbound, Request
+from kube_discovery_proxy.upstream.client import AnyResponse, Headers, Upstream
 
 
 class Relay:
-    """A response whose head has come from upstream, and whose body is still to be passed on."""
+    """A response whose head has come from upstream, and whose body is still to be passed on.
 
-    def __init__(self, upstream: Upstream, response: aiohttp.ClientResponse) -> None:
+    Whoever delivers it calls `close` at the end.
+    """
+
+    __slots__ = ("_ended", "_response", "_sink", "_upstream", "headers", "on_close", "status")
+
+    def __init__(self, upstream: Upstream, response: AnyResponse) -> None:
         self.status = response.status
         self.headers = message.response_headers(response.headers)
+        self.on_close: Callable[[Any], object] | None = None
         self._upstream = upstream
         self._response = response
         self._ended = False
+        self._sink: Stream | None = None
 
     @classmethod
-    async def open(cls, upstream: Upstream, request: web.BaseRequest, outbound: Outbound) -> Self:
+    async def open(cls, upstream: Upstream, request: Request, outbound: Outbound) -> Self:
         method, target, headers, lend = outbound
         body = request.content if request.body_exists else None
-        if body and request.headers.get("Expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0  # the response itself has not begun
-        return cls(upstream, await upstream.send(method, target, headers, body, lend=lend))
+        return cls(upstream, await upstream.open(method, target, headers, body, lend=lend))
+
+    def whole(self) -> bytes | None:
+        """The body, if all of it has come. Most are small, and can then leave in one write."""
+        content = self._response.content
+        return content.read_nowait() if content.is_eof() and not content.exception() else None
+
+    async def read(self) -> bytes:
+        """The next piece, or none at the end."""
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, StreamError) as error:
+            if self._ended:
+                return b""
+            raise self._upstream.failed(error) from None
+
+    def pipe(self, sink: Stream) -> bool:
+        """Join the two streams, if both sides speak HTTP/2. A watch then needs no task."""
+        content = self._response.content
+        if self._ended or not isinstance(content, Stream):
+            return False
+        self._sink = sink
+        self.headers.clear()
+        content.pipe(sink)
+        return True
 
     async def deliver(self, request: web.BaseRequest) -> web.StreamResponse:
-        content = self._response.content
-        if content.is_eof() and not content.exception() and request.method != "HEAD":
-            # Most answers are small and already whole, and can leave in one write.
-            return web.Response(
-                status=self.status, headers=self.headers, body=content.read_nowait()
-            )
-        return await stream(request, self.status, self.headers, self._read)
+        """To a caller who speaks HTTP/1.1."""
+        if request.method != "HEAD" and (body := self.whole()) is not None:
+            return web.Response(status=self.status, headers=self.headers, body=body)
+        return await stream(request, self.status, self.headers, self.read)
 
     def end(self) -> None:
         """End a watch as the apiserver would, so that the client resumes it."""
         self._ended = True
-        self.close()
+        if self._sink:
+            self._sink.send(b"", end=True)
+        self._response.close()
 
     def close(self) -> None:
         """If the body was read to its end, the connection is already back in the pool."""
+        if (
+            self._sink
+            and not self._ended
+            and isinstance(cut := self._response.content.exception(), StreamError)
+        ):
+            self._upstream.failed(cut)
+        self._ended = True
         self._response.close()
-
-    async def _read(self) -> bytes:
-        try:
-            return await self._response.content.readany()
-        except aiohttp.ClientError as error:
-            if self._ended:
-                return b""
-            raise self._upstream.failed(error) from None
+        if on_close := self.on_close:
+            self.on_close = None
+            on_close(self)
 
 
 async def stream(
@@ -71,5 +102,5 @@ async def stream(
         await response.write_eof()
     except (UpstreamError, ConnectionError):
         # A cut body must not look whole, and a Status written into it would pass for an object.
-        request.protocol.force_close()
+        http1.cut(request)
     return response

@@ -5,35 +5,38 @@ taken from its pool.
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import h11
 from aiohttp import web
 from aiohttp.connector import Connection
 
 from kube_discovery_proxy.core.errors import StatusError
+from kube_discovery_proxy.runtime import http1
 from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES
 from kube_discovery_proxy.server import message, relay
-from kube_discovery_proxy.server.message import Outbound
+from kube_discovery_proxy.server.message import Outbound, Request
 from kube_discovery_proxy.upstream.client import Headers, Upstream
 
 
 class Tunnel:
-    """The answer to an upgrade request, with the same methods as `Relay`."""
+    """The answer to an upgrade request, which only HTTP/1.1 has. It is used as a `Relay` is."""
 
     status: int
     headers: Headers
 
     def __init__(self, upstream: Upstream, connection: Connection) -> None:
         assert connection.transport
+        self.on_close: Callable[[Any], object] | None = None
         self._upstream = upstream
         self._connection = connection
-        self._reader, self._writer = _take_over(connection.transport)
+        self._reader, self._writer = http1.take_over(connection.transport)
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEAD_BYTES)
 
     @classmethod
-    async def open(cls, upstream: Upstream, request: web.BaseRequest, outbound: Outbound) -> Self:
+    async def open(cls, upstream: Upstream, request: Request, outbound: Outbound) -> Self:
         method, target, headers, lend = outbound
         headers = headers.copy()
         headers["Connection"] = "Upgrade"
@@ -53,12 +56,12 @@ class Tunnel:
         if self.status != 101:
             # Declined. Spliced, the connection would carry later requests past the policy. Nor
             # is it kept: aiohttp drops whatever came right behind the request.
-            request.protocol.close()
+            http1.close_after(request)
             headers = message.response_headers(self.headers)
             headers["Connection"] = "close"
             return await relay.stream(request, self.status, headers, self._read_body)
         if request.transport:
-            await self._splice(request.transport, request.protocol)
+            await self._splice(request.transport, request)
         return web.Response(status=101)  # never sent: the connection is gone
 
     def end(self) -> None:
@@ -68,6 +71,9 @@ class Tunnel:
     def close(self) -> None:
         self._writer.close()
         self._connection.close()
+        if on_close := self.on_close:
+            self.on_close = None
+            on_close(self)
 
     async def _shake_hands(self, method: str, target: str, headers: Headers) -> None:
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]
@@ -98,8 +104,8 @@ class Tunnel:
             raise self._upstream.failed(error) from None
         return event
 
-    async def _splice(self, transport: asyncio.Transport, http: asyncio.BaseProtocol) -> None:
-        reader, writer = _take_over(transport)
+    async def _splice(self, transport: asyncio.Transport, request: web.BaseRequest) -> None:
+        reader, writer = http1.take_over(transport)
         fields = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
         writer.write(f"HTTP/1.1 101 Switching Protocols\r\n{fields}\r\n".encode())
         writer.write(self._http.trailing_data[0])
@@ -112,7 +118,7 @@ class Tunnel:
         finally:
             upload.cancel()
             writer.close()
-            http.connection_lost(None)  # or aiohttp would wait on this connection for ever
+            http1.release(request)
 
     async def _upload(self, client: asyncio.StreamReader) -> None:
         with suppress(OSError):
@@ -120,12 +126,3 @@ class Tunnel:
                 self._writer.write(piece)
                 await self._writer.drain()
         self.end()  # what upstream has already sent is still delivered
-
-
-def _take_over(transport: asyncio.Transport) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    reader = asyncio.StreamReader(BUFFER_BYTES)
-    protocol = asyncio.StreamReaderProtocol(reader)
-    transport.set_protocol(protocol)
-    protocol.connection_made(transport)
-    transport.resume_reading()
-    return reader, asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())

@@ -2,10 +2,13 @@
 
 import asyncio
 import re
+import ssl
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import NamedTuple
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, closing
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -18,15 +21,22 @@ from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.text import clip
 from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.credentials.endpoint import Credential, Endpoint
+from kube_discovery_proxy.runtime import http2
 from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
+from kube_discovery_proxy.runtime.http2 import Fields, StreamError
 from kube_discovery_proxy.runtime.single_flight import SingleFlight
-from kube_discovery_proxy.upstream import connector
+from kube_discovery_proxy.upstream import connector, pool
+from kube_discovery_proxy.upstream.pool import Body, Pool
 
 Headers = CIMultiDict[str]
+AnyResponse = aiohttp.ClientResponse | pool.Response
+R = TypeVar("R", bound=AnyResponse)
 
 READS = frozenset({"GET", "HEAD"})
 # After gunzip. Discovery with 3,000 CRDs takes under 2 MiB.
 MAX_DOCUMENT_BYTES = 32 << 20
+# The apiserver echoes some headers, and an answer's head must stay within HTTP/2's limit too.
+MAX_HTTP2_HEAD_BYTES = http2.MAX_HEAD_BYTES // 2
 # For the proxy's own reads. The apiserver ends any short request after 60 s.
 READ_SECONDS = 65
 # client-go's number of retries, and a bound on each wait.
@@ -67,10 +77,32 @@ class Upstream:
             max_field_size=MAX_HEAD_BYTES,
             max_headers=MAX_HEADERS,
         )
+        self._origin = [(b":scheme", b"https"), (b":authority", self._url.raw_authority.encode())]
+        self._pool = None
+        if endpoint.http2 and self._url.scheme == "https":
+            self._pool = Pool(
+                lambda c: self._connect(self._request(c, "/", Headers())), endpoint.url
+            )
 
     async def aclose(self) -> None:
         await self._log_in.cancel()
+        if self._pool:
+            await self._pool.aclose()
         await self._session.close()
+
+    async def open(
+        self, method: str, target: str, headers: Headers, body: Body | None = None, *, lend: bool
+    ) -> AnyResponse:
+        """Send a request in the best protocol on offer, and return once its answer has begun."""
+
+        async def attempt(credential: Credential, signed: Headers) -> AnyResponse:
+            if self._pool and (head := self._head(method, target, signed)):
+                context = self._contexts.get(credential.certificate, http2=True)
+                if response := await self._pool.send(context, head, body):
+                    return response
+            return await self._http1(method, target, body, False, credential, signed)
+
+        return await self._logged_in(attempt, headers, lend, method in READS and body is None)
 
     async def send(
         self,
@@ -82,34 +114,9 @@ class Upstream:
         lend: bool,
         decompress: bool = False,
     ) -> aiohttp.ClientResponse:
-        """Send a request, and return when the head of its response has come."""
-        repeatable = method in READS and body is None
-
-        async def attempt(credential: Credential) -> aiohttp.ClientResponse:
-            return await self._session.request(
-                method,
-                self._locate(target),
-                headers=self._signed(headers, credential) if lend else headers,
-                data=body,
-                ssl=self._contexts.get(credential.certificate),
-                server_hostname=self.endpoint.server_name,
-                proxy=self._proxy,
-                allow_redirects=False,
-                auto_decompress=decompress,
-                middlewares=() if repeatable else (self._only_once,),
-            )
-
-        try:
-            credential = await self._current() if lend else _NOBODY
-            response = await attempt(credential)
-            if response.status == 401 and lend:
-                self.reject(credential)
-                if repeatable and (fresh := await self._after(response)) != credential:
-                    response.close()
-                    response = await attempt(fresh)
-        except (aiohttp.ClientError, UpstreamError) as error:
-            raise self.failed(error) from None
-        return response
+        """As `open`, but always in HTTP/1.1."""
+        attempt = partial(self._http1, method, target, body, decompress)
+        return await self._logged_in(attempt, headers, lend, method in READS and body is None)
 
     async def read(
         self,
@@ -124,15 +131,26 @@ class Upstream:
         headers = headers.copy()
         headers["Accept-Encoding"] = "gzip"
         body = bytearray()
-        async with await self.send(method, target, headers, lend=lend, decompress=True) as response:
+        with closing(await self.open(method, target, headers, lend=lend)) as response:
+            zipped = response.headers.get("Content-Encoding", "").lower() == "gzip"
+            gunzip = zlib.decompressobj(wbits=31)
             try:
-                async for chunk in response.content.iter_any():
-                    body += chunk
+                while piece := await self.next_piece(response):
+                    body += gunzip.decompress(piece, limit + 1 - len(body)) if zipped else piece
                     if len(body) > limit:
                         raise self.unreadable(target, f"it is larger than {limit >> 20} MiB")
-            except aiohttp.ClientError as error:
-                raise self.failed(error) from None
+            except zlib.error:
+                raise self.unreadable(target, "its gzip is damaged") from None
+            if zipped and body and not gunzip.eof:
+                raise self.unreadable(target, "its gzip is cut")
         return Answer(response.status, response.headers.copy(), bytes(body))
+
+    async def next_piece(self, response: AnyResponse) -> bytes:
+        """Empty at the end of the body. A cut body raises."""
+        try:
+            return await response.content.readany()
+        except (aiohttp.ClientError, StreamError) as error:
+            raise self.failed(error) from None
 
     async def get(
         self, target: str, accept: str = "application/json", limit: int = MAX_DOCUMENT_BYTES
@@ -163,20 +181,16 @@ class Upstream:
 
         async def lines() -> AsyncIterator[bytes]:
             rest = b""
-            try:
-                while piece := await response.content.readany():
-                    *whole, rest = (rest + piece).split(b"\n")
-                    if len(rest) > MAX_DOCUMENT_BYTES:
-                        raise self.unreadable(target, "an event has no end")
-                    for line in filter(bytes.strip, whole):
-                        yield line
-            except aiohttp.ClientError as error:
-                raise self.failed(error) from None
+            while piece := await self.next_piece(response):
+                *whole, rest = (rest + piece).split(b"\n")
+                if len(rest) > MAX_DOCUMENT_BYTES:
+                    raise self.unreadable(target, "an event has no end")
+                for line in filter(bytes.strip, whole):
+                    yield line
 
-        async with await self.send("GET", target, own_headers(), lend=True) as response:
-            await asyncio.sleep(
-                retry_after(Answer(response.status, response.headers.copy(), b"")) or 0
-            )
+        with closing(await self.open("GET", target, own_headers(), lend=True)) as response:
+            head = Answer(response.status, response.headers.copy(), b"")
+            await asyncio.sleep(retry_after(head) or 0)
             yield response.status, lines()
 
     async def dial(
@@ -185,19 +199,9 @@ class Upstream:
         """A connection, and the request that is to be written to it by hand."""
         try:
             credential = await self._current() if lend else _NOBODY
-            request = aiohttp.ClientRequest(
-                "GET",
-                self._locate(target),
-                headers=self._signed(headers, credential) if lend else headers,
-                skip_auto_headers=self._session.skip_auto_headers,
-                loop=asyncio.get_running_loop(),
-                ssl=self._contexts.get(credential.certificate),
-                server_hostname=self.endpoint.server_name,
-                proxy=self._proxy,
-            )
-            return await self._connector.connect(request, [], _TIMEOUT), request, credential
-        except TimeoutError:
-            raise self.failed(aiohttp.ConnectionTimeoutError()) from None
+            signed = self._signed(headers, credential) if lend else headers
+            request = self._request(self._contexts.get(credential.certificate), target, signed)
+            return await self._connect(request), request, credential
         except (aiohttp.ClientError, UpstreamError) as error:
             raise self.failed(error) from None
 
@@ -219,6 +223,83 @@ class Upstream:
         path = clip(target.partition("?")[0])
         return self.failed(UpstreamError("invalid", f"cannot read the apiserver's {path}: {why}"))
 
+    async def _logged_in(
+        self,
+        attempt: Callable[[Credential, Headers], Awaitable[R]],
+        headers: Headers,
+        lend: bool,
+        repeatable: bool,
+    ) -> R:
+        """After a 401 the credentials are renewed, and a read is sent once more."""
+        try:
+            if not lend:
+                return await attempt(_NOBODY, headers)
+            credential = await self._current()
+            response = await attempt(credential, self._signed(headers, credential))
+            if response.status == 401:
+                self.reject(credential)
+                with ExitStack() as refusal:
+                    refusal.callback(response.close)
+                    if repeatable and (fresh := await self._current()) != credential:
+                        return await attempt(fresh, self._signed(headers, fresh))
+                    refusal.pop_all()
+            return response
+        except (aiohttp.ClientError, StreamError, UpstreamError) as error:
+            raise self.failed(error) from None
+
+    async def _http1(
+        self,
+        method: str,
+        target: str,
+        body: Body | None,
+        decompress: bool,
+        credential: Credential,
+        headers: Headers,
+    ) -> aiohttp.ClientResponse:
+        return await self._session.request(
+            method,
+            self._locate(target),
+            headers=headers,
+            data=body,
+            ssl=self._contexts.get(credential.certificate),
+            server_hostname=self.endpoint.server_name,
+            proxy=self._proxy,
+            allow_redirects=False,
+            auto_decompress=decompress,
+            middlewares=() if method in READS and body is None else (self._only_once,),
+        )
+
+    def _head(self, method: str, target: str, headers: Headers) -> Fields | None:
+        """None for one that is safe only in HTTP/1.1, which gives it a connection of its own."""
+        path = (self._prefix + target).encode()
+        head = [
+            (b":method", method.encode()),
+            (b":path", path),
+            *self._origin,
+            *http2.encode(headers),
+        ]
+        return head if sum([len(n) + len(v) + 32 for n, v in head]) < MAX_HTTP2_HEAD_BYTES else None
+
+    def _request(
+        self, context: ssl.SSLContext, target: str, headers: Headers
+    ) -> aiohttp.ClientRequest:
+        return aiohttp.ClientRequest(
+            "GET",
+            self._locate(target),
+            headers=headers,
+            skip_auto_headers=self._session.skip_auto_headers,
+            loop=asyncio.get_running_loop(),
+            ssl=context,
+            server_hostname=self.endpoint.server_name,
+            proxy=self._proxy,
+        )
+
+    async def _connect(self, request: aiohttp.ClientRequest) -> Connection:
+        try:
+            return await self._connector.connect(request, [], _TIMEOUT)
+        except TimeoutError:
+            raise aiohttp.ConnectionTimeoutError from None
+
     def _locate(self, target: str) -> URL:
         # The whole target goes in as the path, so nothing in it is decoded or can name a host.
         return URL.build(
@@ -239,13 +320,6 @@ class Upstream:
         if self._credential and time.monotonic() < self._credential.renew_at:
             return self._credential
         return await self._log_in()
-
-    async def _after(self, refusal: aiohttp.ClientResponse) -> Credential:
-        try:
-            return await self._current()
-        except BaseException:
-            refusal.close()
-            raise
 
     async def _renew(self) -> Credential:
         self._credential = await self.endpoint.login()

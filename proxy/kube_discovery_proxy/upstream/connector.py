@@ -50,7 +50,7 @@ def explain(error: Exception, endpoint: Endpoint) -> UpstreamError:
             cause = os.strerror(code) if code and known else error.strerror or "connection closed"
             remedy = "check that it is up, and that this is the right context"
             if code == errno.EMFILE:
-                remedy = "raise the limit on open files: each watch takes two"
+                remedy = "raise the limit on open files"
         case aiohttp.ClientHttpProxyError():
             cause, remedy = f"the proxy answered {error.status}", "check proxy-url or HTTPS_PROXY"
         case aiohttp.ClientResponseError():

@@ -1,0 +1,83 @@
+"""Callers who speak HTTP/2."""
+
+from contextlib import suppress
+
+from aiohttp import web
+
+from kube_discovery_proxy.core.errors import UpstreamError
+from kube_discovery_proxy.runtime import http1, http2
+from kube_discovery_proxy.runtime.http2 import Stream, StreamError
+from kube_discovery_proxy.server import message
+from kube_discovery_proxy.server.over_http1 import Answer
+from kube_discovery_proxy.server.relay import Relay
+
+
+class Request:
+    __slots__ = ("body_exists", "content", "headers", "method", "raw_path")
+
+    def __init__(self, stream: Stream) -> None:
+        self.headers = headers = http2.decode(stream.head or ())
+        self.method, self.raw_path = headers.pop(":method"), headers.pop(":path", "")
+        headers.pop(":scheme", None)
+        headers.pop(":authority", None)
+        if "Cookie" in headers:  # HTTP/2 may split it, and HTTP/1.1 may not
+            headers["Cookie"] = "; ".join(headers.getall("Cookie"))
+        self.content, self.body_exists = stream, not stream.is_eof()
+        stream.head = ()
+
+
+async def serve(answer: Answer, request: Request) -> None:
+    """It is cancelled if the caller resets the stream first."""
+    stream = request.content
+    if message.expects_continue(request):
+        stream.respond(100, [])
+    try:
+        reply = await answer(request)
+    except Exception as error:
+        reply = http1.status_response(http1.internal_error(error))
+    if isinstance(reply, web.Response):
+        await _send_whole(request, reply)
+        return
+    assert isinstance(reply, Relay)  # HTTP/2 has no upgrades
+
+    def close() -> None:
+        stream.discard()
+        reply.close()
+
+    cancel, stream.on_close = stream.on_close, close
+    sized = "Content-Length" in reply.headers
+    stream.respond(reply.status, http2.encode(reply.headers), hold=sized)
+    if not reply.pipe(stream):
+        stream.on_close = cancel
+        try:
+            await _pump(reply, stream)
+        finally:
+            reply.close()
+        await _drop_rest(stream)
+
+
+async def _send_whole(request: Request, reply: web.Response) -> None:
+    body = reply.body if isinstance(reply.body, bytes) else b""
+    if reply.status not in (204, 304):
+        reply.headers["Content-Length"] = str(len(body))
+    request.content.respond(reply.status, http2.encode(reply.headers))
+    request.content.send(b"" if request.method == "HEAD" else body, end=True)
+    await _drop_rest(request.content)
+
+
+async def _pump(reply: Relay, stream: Stream) -> None:
+    try:
+        while piece := await reply.read():
+            stream.send(piece)
+            del piece  # a watch may now be silent for minutes
+            await stream.drain()
+        stream.send(b"", end=True)
+    except UpstreamError:
+        stream.reset()  # a cut body must not look whole
+
+
+async def _drop_rest(stream: Stream) -> None:
+    """The caller may go on sending a body that nobody wants, and must not be left waiting."""
+    with suppress(StreamError):
+        while await stream.readany():
+            pass
