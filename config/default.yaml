@@ -7,3 +7,4 @@ keepInUse: false
 protectCharts: true
 deny: none # none | removed | hidden
 removals: []
+remoteClusters: [] # globs on the name or the server of Argo CD's cluster Secrets

@@ -60,6 +60,11 @@ controller:
       env:
         - name: POD_IP
           valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
+        - name: KUBE_DISCOVERY_PROXY_REMOTE_CLUSTER # empty, until remote clusters are opted in to
+          valueFrom:
+            fieldRef:
+              apiVersion: v1
+              fieldPath: metadata.annotations['kube-discovery-proxy/remote-clusters']
       ports:
         - {name: discovery-proxy, containerPort: 7080, protocol: TCP}
       # /livez, so that an outage of the apiserver never blocks or restarts the pod.

@@ -73,3 +73,26 @@ tests:
             exp_annotations:
               summary: The policy in c-0 has mistakes, so the proxy hides nothing.
               description: The policy_mistake events in its log name each one.
+
+  - name: a remote cluster that cannot be reached is named, and so is a route that is not used
+    interval: 1m
+    input_series:
+      - series: kube_discovery_proxy_cluster_unreachable{namespace="argocd", remote_cluster="prod", cause="tls", remedy="Check the CA."}
+        values: 1x15
+      - series: kube_discovery_proxy_hiding_less{namespace="argocd", pod="c-0", cause="route_unused", next_step="Add the flag."}
+        values: 1x15
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: KubeDiscoveryProxyRemoteClusterUnreachable
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: argocd, remote_cluster: prod, cause: tls, remedy: Check the CA.}
+            exp_annotations:
+              summary: The cluster prod cannot be reached (tls).
+              description: Check the CA. `kube-discovery-proxy report` has the whole error.
+      - eval_time: 11m
+        alertname: KubeDiscoveryProxyRemoteClustersNotCovered
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: argocd, pod: c-0, next_step: Add the flag.}
+            exp_annotations:
+              summary: remoteClusters is set in c-0, but covers no cluster.
+              description: Add the flag.

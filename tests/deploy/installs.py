@@ -1,5 +1,6 @@
 """deploy/, rendered by real kustomize and helm over stand-ins for the three upstream installs."""
 
+import json
 import os
 
 import yaml
@@ -26,6 +27,7 @@ spec:
       containers:
         - name: argocd-application-controller
           image: argocd
+          args: [/usr/local/bin/argocd-application-controller]
           env:
             - name: ARGOCD_K8S_CLIENT_MAX_IDLE_CONNECTIONS
               valueFrom: {configMapKeyRef: {name: params, key: max, optional: true}}
@@ -42,19 +44,23 @@ def kustomize(directory):
     return list(yaml.safe_load_all(output))
 
 
-def render(install, directory, mode=None):
+def render(install, directory, mode=None, remote=False):
     """The install's objects, the StatefulSet last. With `mode`, its policy is changed first."""
     directory.mkdir(exist_ok=True)
     if install == "operator":
-        return [_from_operator(mode)]
+        return [_from_operator(directory, mode, remote)]
     if install == "helm":
-        return [_from_chart(directory, mode)]
+        return [_from_chart(directory, mode, remote)]
     kustomization = {
         "namespace": "argocd",
         "resources": ["controller.yaml"],
         "components": [os.path.relpath(DEPLOY / "kustomize" / install, directory)],
         "images": [{"name": "kube-discovery-proxy", "newName": IMAGE}],
     }
+    if remote:
+        kustomization["components"] += [
+            os.path.relpath(DEPLOY / "kustomize/remote-clusters", directory)
+        ]
     if mode:
         policy = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"policy.yaml": f"mode: {mode}"}}
         policy["metadata"] = {"name": "kube-discovery-proxy"}
@@ -71,22 +77,36 @@ def _with(settings, sidecars):
     template["metadata"]["annotations"] = settings.get("podAnnotations", {})
     pod = template["spec"]
     pod["containers"][0] |= {key: settings[key] for key in ("env", "volumeMounts")}
+    pod["containers"][0]["args"] += settings.get("extraArgs", settings.get("extraCommandArgs", []))
     pod["containers"] += settings[sidecars]
     pod |= {key: settings[key] for key in ("initContainers", "volumes")}
     return workload
 
 
-def _from_chart(directory, mode):
+def _from_chart(directory, mode, remote):
     template = "{{ tpl (toYaml .Values.controller) . }}"
     flags = ["--values", DEPLOY / "helm/values.yaml", f"--set=discoveryProxy.image={IMAGE}"]
+    flags += ["--values", DEPLOY / "helm/remote-clusters.yaml"] if remote else []
     if mode:
         flags.append(f"--set=controller.podAnnotations.kube-discovery-proxy/policy=mode: {mode}")
     output = run(helm_binary(), "template", chart(directory, template), *flags).stdout
     return _with(yaml.safe_load(output), "extraContainers")
 
 
-def _from_operator(mode):
+def _from_operator(directory, mode, remote):
     patch = (DEPLOY / "operator/patch.yaml").read_text()
     patch = patch.replace("kube-discovery-proxy:0.1.0", IMAGE, 1)
     patch = patch.replace("value: preferred", f"value: {mode or 'preferred'}")
-    return _with(yaml.safe_load(patch)["spec"]["controller"], "sidecarContainers")
+    resource = {"apiVersion": "argoproj.io/v1beta1", "kind": "ArgoCD", "metadata": {"name": "a"}}
+    resource |= yaml.safe_load(patch)
+    if remote:  # kustomize applies a JSON patch as kubectl does
+        steps = {
+            "target": {"kind": "ArgoCD"},
+            "patch": (DEPLOY / "operator/remote-clusters.yaml").read_text(),
+        }
+        (directory / "a.json").write_text(json.dumps(resource))
+        (directory / "kustomization.yaml").write_text(
+            json.dumps({"resources": ["a.json"], "patches": [steps]})
+        )
+        (resource,) = kustomize(directory)
+    return _with(resource["spec"]["controller"], "sidecarContainers")

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections import defaultdict
 
 from kube_discovery_proxy.sandbox.process import Process, free_port
 from tests.support.clients import PROXY, answers, run
@@ -31,7 +32,9 @@ class Pod:
 
     def env(self, name):
         container = self.containers[name]
-        fields = {"status.podIP": POD_IP}
+        annotations = self.template["metadata"]["annotations"].items()
+        fields = defaultdict(str, {f"metadata.annotations['{key}']": v for key, v in annotations})
+        fields["status.podIP"] = POD_IP
         return {
             "KUBERNETES_SERVICE_HOST": "127.0.0.1",
             "KUBERNETES_SERVICE_PORT": str(self.cluster.port),
@@ -42,6 +45,7 @@ class Pod:
             if "value" in entry
             else fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
             for entry in container.get("env", ())
+            if "configMapKeyRef" not in entry.get("valueFrom", ())  # optional, and absent
         }
 
     def initialize(self):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from kube_discovery_proxy.sandbox import binaries
-from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from kube_discovery_proxy.sandbox.apiserver import Sandbox, kubeconfig_text
 from kube_discovery_proxy.sandbox.process import Process, free_port
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
 from tests.deploy import promtool
@@ -78,13 +78,15 @@ def test_a_real_prometheus_answers_every_query_of_the_dashboard(cluster, tmp_pat
         for path in ("/apis/batch/v1beta1/cronjobs", "/api/v1/endpoints"):
             call(shard.kubeconfig, "GET", path, {"User-Agent": f"{client}/1.0"})
 
+    (tmp_path / "nowhere").write_text(kubeconfig_text({"server": "https://127.0.0.1:1"}, {}))
     with (
         ProxyProcess(tmp_path / "0", upstream) as one,
         ProxyProcess(tmp_path / "1", upstream) as two,
+        ProxyProcess(tmp_path / "2", f"--kubeconfig={tmp_path}/nowhere") as three,
     ):
         targets = [
             {"targets": [shard.metrics_url[7:]], "labels": {"namespace": "argocd", "pod": f"c-{n}"}}
-            for n, shard in enumerate((one, two))
+            for n, shard in enumerate((one, two, three))
         ]
         job = {"job_name": "argocd/kube-discovery-proxy", "static_configs": targets}
         config = {
@@ -98,7 +100,7 @@ def test_a_real_prometheus_answers_every_query_of_the_dashboard(cluster, tmp_pat
         with Process([*command, f"--web.listen-address={address}"], tmp_path / "log") as prometheus:
             prometheus.wait_for(lambda: answers(f"http://{address}/-/ready"))
             traffic(two, "helm")  # its one and only call
-            prometheus.wait_for(lambda: len(query("up == 1")) == 2)
+            prometheus.wait_for(lambda: len(query("up == 1")) == 3)
             two.kill()
             prometheus.wait_for(lambda: query("up == 0"))
             for expression in queries.values():

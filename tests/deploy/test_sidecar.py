@@ -88,11 +88,16 @@ def test_the_four_sidecars_differ_only_where_they_must(tmp_path):
         if name == "native-sidecar":  # the kubelet stops it last, so it needs no delay
             assert sidecar.pop("restartPolicy") == "Always"
             sidecar["args"].add("--shutdown-delay=10")
-        if name == "operator":  # its policy is in variables, not in a file
+        if name == "operator":  # its policy is in variables, not in a file and an annotation
             sidecar["env"] = [e for e in sidecar["env"] if "KUBE_DISCOVERY" not in e["name"]]
         else:
+            assert sidecar["env"].pop()["name"] == "KUBE_DISCOVERY_PROXY_REMOTE_CLUSTER"
             sidecar["args"].remove("--config=/etc/kube-discovery-proxy/policy.yaml")
             assert sidecar["volumeMounts"].pop()["name"] == "discovery-proxy-policy"
+        controller = containers["argocd-application-controller"]
+        controller["env"] = [
+            entry for entry in controller["env"] if "value" in entry
+        ]  # not its own
         return containers
 
     first, *others = map(normalized, INSTALLS)
@@ -135,6 +140,27 @@ def test_a_bad_policy_does_not_take_the_controller_down(clusters, tmp_path, name
         assert total(exposition, "hiding_less", cause="bad_policy") == 1
         for mistake in ("did you mean compatible?", "'ture' is neither true nor false"):
             assert mistake in sidecar.output()
+
+
+@pytest.mark.parametrize("mode", [None, "typo"])
+@pytest.mark.parametrize("name", INSTALLS)
+def test_one_step_opts_in_to_remote_clusters_and_a_bad_policy_keeps_the_route(
+    clusters, tmp_path, name, mode
+):
+    cluster, objects = clusters["1.34.3"], render(name, tmp_path, mode, remote=True)
+    assert {item["kind"] for item in objects} <= {"ConfigMap", "StatefulSet"}
+    pod = Pod(objects, tmp_path / "pod", cluster)
+    assert pod.env("discovery-proxy")["KUBE_DISCOVERY_PROXY_REMOTE_CLUSTER"] == "*"
+    _, flag = pod.containers["argocd-application-controller"]["args"]
+    pod.project(token_for(cluster, "their-own"))
+    pod.initialize()
+    kubeconfig = Path(pod.env("argocd-application-controller")["KUBECONFIG"])
+    written = kubeconfig.read_text()
+    with pod.start() as sidecar:
+        sidecar.wait_for(lambda: pod.probe("startupProbe"))
+        cluster.kubectl(flag, "get", "secrets", "-n=argocd", kubeconfig=kubeconfig)
+        assert ("no_remote_cluster" in sidecar.output()) is (mode is None)
+    assert kubeconfig.read_text() == written
 
 
 def test_the_operators_removal_undoes_its_patch_and_images_have_this_version():

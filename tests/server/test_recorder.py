@@ -19,6 +19,7 @@ async def test_a_flagged_request_gives_one_event_and_a_warning(rig):
         {
             "event": "flagged_request",
             "log_level": "warning",
+            "remote_cluster": "",
             "status": "removed",
             "action": "forwarded",
             "verb": "update",

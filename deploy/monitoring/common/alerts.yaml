@@ -10,17 +10,17 @@ spec:
         # By the time of the last call, since increase() misses the call that starts a series.
         - alert: KubeDiscoveryProxyRemovedApiForwarded
           expr: |
-            time() - max by (namespace, group, version, resource, removed_release, client) (
+            time() - max by (namespace, remote_cluster, group, version, resource, removed_release, client) (
               max_over_time(kube_discovery_proxy_last_flagged_request_timestamp_seconds{status="removed", action="forwarded"}[1h])
             ) < 3600
           labels:
             severity: warning
           annotations:
-            summary: "{{ $labels.client }} called {{ $labels.group }}/{{ $labels.version }}/{{ $labels.resource }}, which the target release removes."
+            summary: "{{ $labels.client }} called {{ $labels.group }}/{{ $labels.version }}/{{ $labels.resource }}{{ with $labels.remote_cluster }} on {{ . }}{{ end }}, which the target release removes."
             description: Run `kube-discovery-proxy report` for the objects and the replacement.
 
         - alert: KubeDiscoveryProxyUpstreamErrors
-          expr: sum by (namespace, pod, cause) (rate(kube_discovery_proxy_upstream_errors_total[5m])) > 0
+          expr: sum by (namespace, pod, cause) (rate(kube_discovery_proxy_upstream_errors_total{remote_cluster=""}[5m])) > 0
           # Longer than the window, so that one restart of the apiserver does not fire it.
           for: 10m
           labels:
@@ -28,6 +28,24 @@ spec:
           annotations:
             summary: "The proxy in {{ $labels.pod }} gets no usable answer from the apiserver ({{ $labels.cause }})."
             description: The upstream_error events in its log give the cause and the remedy.
+
+        - alert: KubeDiscoveryProxyRemoteClusterUnreachable
+          expr: max by (namespace, remote_cluster, cause, remedy) (kube_discovery_proxy_cluster_unreachable{remote_cluster!=""}) == 1
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: "The cluster {{ $labels.remote_cluster }} cannot be reached ({{ $labels.cause }})."
+            description: "{{ $labels.remedy }} `kube-discovery-proxy report` has the whole error."
+
+        - alert: KubeDiscoveryProxyRemoteClustersNotCovered
+          expr: max by (namespace, pod, next_step) (kube_discovery_proxy_hiding_less{cause=~"route_unused|secrets_not_read"}) == 1
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "remoteClusters is set in {{ $labels.pod }}, but covers no cluster."
+            description: "{{ $labels.next_step }}"
 
         - alert: KubeDiscoveryProxyBadPolicy
           expr: max by (namespace, pod) (kube_discovery_proxy_hiding_less{cause="bad_policy"}) == 1

@@ -14,7 +14,7 @@ class Notices:
     def __init__(self, log: FilteringBoundLogger) -> None:
         self.current: list[Notice] = []
         self._log = log
-        # Those that no judge knows of, and that hold for as long as the process runs.
+        # Those that no judge knows of, and that hold until they are removed.
         self._lasting: list[Notice] = []
         self._twins: dict[Kind, str] = {}
         self._last_offered: Judge | None = None
@@ -24,6 +24,11 @@ class Notices:
         if notice not in self._lasting:
             self._lasting.append(notice)
             self._say([*self.current, notice])
+
+    def remove(self, notice: Notice) -> None:
+        if notice in self._lasting:
+            self._lasting.remove(notice)
+            self._say([other for other in self.current if other != notice])
 
     def offered(self, judge: Judge) -> None:
         """Discovery has been answered by this judge. Whoever read it keeps watching its twins."""

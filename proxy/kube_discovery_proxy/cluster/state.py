@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 from cachetools import LRUCache, TTLCache
@@ -25,7 +26,7 @@ from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.runtime.single_flight import SingleFlight
 from kube_discovery_proxy.runtime.supervise import supervise, wait_at_most
 from kube_discovery_proxy.telemetry.logs import log
-from kube_discovery_proxy.telemetry.metrics import Metrics
+from kube_discovery_proxy.telemetry.metrics import Metrics, Status
 from kube_discovery_proxy.upstream.client import Upstream, own_headers
 
 # These readings only judge requests. Discovery answers never come from them.
@@ -40,14 +41,33 @@ ROLLBACK_SECONDS = 600
 REPEAT_FAILURE_SECONDS = 300
 
 
+class Remote(NamedTuple):
+    """What makes a cluster a remote one: its applications are on the hub."""
+
+    title: str
+    names: ClusterNames
+    hub: "Cluster"
+
+
 class Cluster:
-    def __init__(self, endpoint: Endpoint, policy: Policy, metrics: Metrics) -> None:
-        self.names = ClusterNames.local(endpoint.url)
-        self.log = log
+    def __init__(
+        self, endpoint: Endpoint, policy: Policy, metrics: Metrics, remote: Remote | None = None
+    ) -> None:
+        self.title = remote.title if remote else ""
+        self.names = remote.names if remote else ClusterNames.local(endpoint.url)
+        self.log = log.bind(remote_cluster=self.title)
         self.upstream = Upstream(endpoint, self._failed)
-        self.applications = ApplicationWatch(self.upstream, metrics.loop_failed)
-        self.judge = Judge(policy.for_cluster(self.names.servers), target=policy.target_version)
+        self.applications: ApplicationWatch = (
+            remote.hub.applications
+            if remote
+            else ApplicationWatch(self.upstream, metrics.loop_failed)
+        )
+        self.judge = Judge(policy.for_cluster(self.names.in_rules), target=policy.target_version)
         self.ledger = Ledger(time.time())
+        # Why it cannot be reached, while it cannot.
+        self.problem: UpstreamError | None = None
+        # The reports of the remote clusters whose hub this is.
+        self.remote_reports: Callable[[], list[Report]] = list
         self.notices = Notices(self.log)
         self.metrics = metrics
         # Set once discovery has been read, and keepInUse's scan has been tried.
@@ -63,7 +83,7 @@ class Cluster:
         self._unrelated: LRUCache[str, bool] = LRUCache(64)
         self._failures: TTLCache[str, bool] = TTLCache(16, REPEAT_FAILURE_SECONDS)
         self.judge = self.judge.depending_on(self.applications.needs(self.names))
-        metrics.notices = lambda: self.notices.current
+        metrics.status = self._status
         for state in (State.HIDDEN, State.UNWATCHED):
             metrics.hidden_resources.labels(state.value).set_function(partial(self._count, state))
 
@@ -100,7 +120,8 @@ class Cluster:
             self.judge = judge
             self._changed.set()
             for group in judge.catalog.keys() - before.catalog.keys():
-                self.applications.look_for(group)
+                if not self.title:
+                    self.applications.look_for(group)
         return judge
 
     def judge_by(self, fresh: Catalog, *, all_groups: bool = False) -> Judge:
@@ -146,7 +167,21 @@ class Cluster:
 
     def report(self) -> Report:
         report = self.ledger.report(self.judge.server, self.judge.horizon, time.time())
-        return msgspec.structs.replace(report, hiding_less=self.notices.current)
+        return msgspec.structs.replace(
+            report,
+            hiding_less=self.notices.current,
+            remote_cluster=self.title,
+            remote_clusters=self.remote_reports(),
+            unreachable=self.problem.cause if self.problem else "",
+            remedy=str(self.problem or ""),
+        )
+
+    def rename(self, names: ClusterNames) -> None:
+        """The cluster Secrets have changed, and with them the applications that deploy here."""
+        if names != self.names:
+            self.names = names
+            if self.ready.is_set() and self.judge.policy.keep_in_use:
+                self._take_needs()
 
     async def _refresh(self) -> None:
         policy, before = self.judge.policy, self.judge.server
@@ -168,7 +203,7 @@ class Cluster:
             for doubt in advice.warnings(policy, self.judge.catalog):
                 self.log.warning("rule_warning", **doubt._asdict())
         self._read_once.set()
-        self.current = True
+        self.current, self.problem = True, None
         if self.ready.is_set():
             self.notices.update(self.judge)
 
@@ -178,8 +213,8 @@ class Cluster:
             self._changed.clear()
             try:
                 await self.refresh()
-            except UpstreamError:
-                failures += 1
+            except UpstreamError as error:
+                self.problem, failures = error, failures + 1
                 await asyncio.sleep(min(failures * RETRY_SECONDS, MAX_RETRY_SECONDS))
                 continue
             except Exception:
@@ -199,7 +234,15 @@ class Cluster:
             self.ready.set()
             return
         self.applications.listeners.append(self._take_needs)
-        await self.applications.follow()
+        if not self.title:
+            await self.applications.follow()
+            return
+        try:
+            if self.applications.tried.is_set():
+                self._take_needs()
+            await asyncio.Future()  # the hub follows them
+        finally:
+            self.applications.listeners.remove(self._take_needs)
 
     def _take_needs(self) -> None:
         needs = self.applications.needs(self.names)
@@ -211,9 +254,18 @@ class Cluster:
     def _failed(self, error: UpstreamError) -> None:
         self.metrics.upstream_errors.labels(error.cause).inc()
         self._changed.set()
+        if not error.sent:
+            self.problem = error
         if str(error) not in self._failures:
             self._failures[str(error)] = True
             self.log.error("upstream_error", cause=error.cause, message=str(error))
+
+    def _status(self) -> Status:
+        releases = (str(each or "") for each in (self.judge.server, self.judge.horizon))
+        server, target = releases
+        return Status(
+            server, target, self.problem.cause if self.problem else "", self.notices.current
+        )
 
     def _count(self, state: State) -> int:
         verdicts = self.judge.served() if self.judge.policy.filters else ()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from kube_discovery_proxy.core.destination import LOCAL_SERVER
+from kube_discovery_proxy.core.destination import LOCAL_NAME, LOCAL_SERVER
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Deny, Mode, Policy
 from kube_discovery_proxy.core.policy import file as policyfile
@@ -98,6 +98,12 @@ policy = together(
     _setting("--deny", metavar=f"[{'|'.join(Deny)}]", help="Which calls get a 403. Default: none."),
     _target_version(help="The release to get ready for. Default: the one after the server's."),
 )
+remote_clusters = _setting(
+    "--remote-cluster",
+    metavar="GLOB",
+    multiple=True,
+    help="Also cover Argo CD's clusters with this name or server. Repeats.",
+)
 fail_on = option(
     "--fail-on",
     type=choice("removed", "deprecated", "never"),
@@ -128,15 +134,16 @@ def read_policy(flags: Flags) -> Policy:
         "keepInUse": "keep_in_use",
         "protectCharts": "protect_charts",
     }
+    lists = {"exclude": "exclude", "keep": "keep", "remoteClusters": "remote_cluster"}
     given = {key: [str(flags[name])] for key, name in single.items() if flags.get(name) is not None}
     return policyfile.read(
-        data, str(path), given | {key: flags.get(key, ()) for key in ("exclude", "keep")}
+        data, str(path), given | {key: flags.get(name, ()) for key, name in lists.items()}
     )
 
 
 def read_target(flags: Flags) -> Judge:
     """A judge with no cluster, for the upgrade to the target from the release before it."""
-    policy = read_policy(flags).for_cluster([LOCAL_SERVER])
+    policy = read_policy(flags).for_cluster([LOCAL_SERVER, LOCAL_NAME])
     if not (target := policy.target_version):
         raise UserError("no cluster tells the target here; pass -t, or a policy with targetVersion")
     return Judge(

@@ -112,4 +112,6 @@ def read_listening(flags: Flags, endpoint: Endpoint) -> Listening:
         kubeconfig=flags["write_kubeconfig"],
         service_account_dir=flags["service_account_dir"],
         http2=endpoint.http2,
+        # In a pod always: a controller that is told to use it must start whatever the policy says.
+        settings_route=endpoint.in_pod or bool(flags.get("remote_cluster")),
     )

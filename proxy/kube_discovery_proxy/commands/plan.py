@@ -1,6 +1,6 @@
 """`plan`: read a cluster, change nothing, and say what a policy would do to it."""
 
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -45,6 +45,11 @@ MAX_METRICS_BYTES = 64 << 20
     is_flag=True,
     help="Also fetch each Application's charts, with your git and helm, to see what they test for.",
 )
+@common.option(
+    "--hub-context",
+    metavar="NAME",
+    help="Judge this cluster by the Applications of the Argo CD in that context.",
+)
 @common.output("config")
 @common.fail_on
 @connection.logging("warning")
@@ -85,9 +90,14 @@ async def _read(
     endpoint: Endpoint, policy: Policy, flags: common.Flags
 ) -> tuple[Judge, Usage, str]:
     usage = Usage(endpoint.url, charted=[] if flags["charts"] else None)
-    async with aclosing(Upstream(endpoint)) as upstream:
+    async with AsyncExitStack() as stack:
+        upstream = hub = await stack.enter_async_context(aclosing(Upstream(endpoint)))
+        if flags["hub_context"]:
+            at_hub = connection.read_endpoint({**flags, "context": flags["hub_context"]})
+            hub = await stack.enter_async_context(aclosing(Upstream(at_hub)))
+            await objects.read_names(hub, usage, endpoint.context)
         server = await catalog.read_release(upstream)
-        policy = policy.for_cluster(usage.cluster.servers)
+        policy = policy.for_cluster(usage.cluster.in_rules)
         judge = Judge(policy, server=server, target=target_for(server, policy.target_version))
         judge = replace(judge, catalog=await catalog.read_catalog(upstream, judge, everything=True))
 
@@ -97,8 +107,12 @@ async def _read(
             partial(planning.concerns, planning.enforcing(judge), deprecated=deprecated)
         )
         with progress("Reading applications") as advance:
-            await ApplicationReader(upstream, usage, advance).run(flags["namespace"])
-        await helm_releases.read(upstream, usage, flags["namespace"])
+            await ApplicationReader(hub, usage, advance).run(flags["namespace"])
+        if hub is not upstream and not (usage.cluster.names or usage.applications):
+            usage.gaps.append(
+                f"Nothing that was read on the hub names this cluster, {endpoint.url}."
+            )
+        await helm_releases.read(upstream, usage, flags["namespace"] if hub is upstream else ())
         await objects.read_request_counts(upstream, usage, judge)
         return judge, usage, await _metrics(upstream, usage)
 

@@ -66,7 +66,7 @@ def show(result: Report, flags: common.Flags, *, stderr: bool = False) -> int:
         report_table.show(result, stderr=stderr)
     else:
         output.dump(result, flags["output"], stderr=stderr)
-    return common.exit_code(flags, blocked=bool(result.blockers), deprecated=result.deprecated)
+    return common.exit_code(flags, blocked=result.blocked, deprecated=result.deprecated)
 
 
 def _fetch(base: str) -> Report:

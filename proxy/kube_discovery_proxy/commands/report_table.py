@@ -11,6 +11,36 @@ from kube_discovery_proxy.core.verdicts import Remover
 
 def show(report: Report, *, stderr: bool) -> None:
     screen = Screen(stderr=stderr)
+    if not report.remote_clusters:
+        _cluster(screen, report)
+        return
+    fleet = sorted([report, *report.remote_clusters], key=lambda each: not each.blockers)
+    for each in fleet:
+        if each.blockers or each.unreachable or each is report:
+            screen.heading(f"== {each.remote_cluster or 'The local cluster'}")
+            _cluster(screen, each)
+    screen.heading("The fleet")
+    screen.table(
+        ("cluster", "release", "target", "verdict"),
+        [
+            (each.remote_cluster or "(local)", each.server, each.target, _verdict(each))
+            for each in fleet
+        ],
+    )
+    screen.line("-o json has the deprecations and the notices of every cluster.")
+
+
+def _verdict(report: Report) -> str:
+    if report.blockers:
+        callers = (caller for row in report.apis if row.blocks for caller in row.callers)
+        clients = {caller.user_agent.partition("/")[0] or caller.user for caller in callers}
+        return f"blocked by {some(sorted(clients), 2)}"
+    if report.unreachable:
+        return f"cannot be reached ({report.unreachable})"
+    return "no call blocks it" if report.target and report.requests else "no request seen"
+
+
+def _cluster(screen: Screen, report: Report) -> None:
     for row in report.apis:
         if not row.only_kubernetes:
             _api(screen, row)
@@ -31,6 +61,8 @@ def show(report: Report, *, stderr: bool) -> None:
         causes = [f"{report.target or 'the target'} removes {some(by_target)}"] if by_target else []
         causes += [f"a vendor removes {some(by_vendor)}"] if by_vendor else []
         screen.heading(f"Blocked: {', and '.join(causes)}.", "red")
+    elif report.unreachable:
+        screen.heading("No verdict: the cluster cannot be reached.", "yellow")
     elif not report.target:
         screen.heading("No verdict: the proxy has not reached the cluster. See its log.", "yellow")
     elif report.requests == 0:
@@ -40,10 +72,13 @@ def show(report: Report, *, stderr: bool) -> None:
         screen.heading(f"Not all was read. No call that was read blocks {report.target}.", "yellow")
     else:
         screen.heading(f"No call so far blocks {report.target}.", "green")
+    if report.unreachable:
+        screen.line(f"{report.remedy[0].upper()}{report.remedy[1:]}.")
     since = _time(report.watching_since)
     screen.line(f"This spans {_duration(report.watching_seconds)}, from {since}.")
     # The clouds count only calls to what Kubernetes removes.
-    if by_target or (report.target and report.requests != 0 and not by_vendor):
+    seen = report.target and report.requests != 0 and not report.unreachable
+    if by_target or (seen and not by_vendor):
         screen.line(f"GKE can resume automatic upgrades on {_time(report.clean_at['GKE'])}.")
         screen.line(f"AKS can allow the upgrade on {_time(report.clean_at['AKS'])}.")
         screen.line("Any further call to an API that the target removes puts both off.")

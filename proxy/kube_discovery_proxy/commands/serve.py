@@ -4,6 +4,7 @@ import asyncio
 import gc
 import shlex
 import signal
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Mode, Policy
 from kube_discovery_proxy.core.policy.file import PolicyError
 from kube_discovery_proxy.credentials.endpoint import Endpoint
+from kube_discovery_proxy.remote import port
 from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.server import access
 from kube_discovery_proxy.server.access import Auth, Listening
@@ -27,6 +29,7 @@ from kube_discovery_proxy.telemetry.metrics import Metrics
 @connection.cluster
 @connection.http2
 @common.policy
+@common.remote_clusters
 @connection.listening
 @connection.monitoring
 @common.option(
@@ -48,6 +51,8 @@ def serve(**flags: Any) -> None:
     policy, valid = _read_policy(flags)
     endpoint = connection.read_endpoint(flags)
     listening = connection.read_listening(flags, endpoint)
+    if policy.remote_clusters:
+        listening = replace(listening, settings_route=True)
     loop.raise_open_file_limit()
     loop.steady_heap()
     metrics = Metrics(lambda: sink.dropped)
@@ -57,6 +62,7 @@ def serve(**flags: Any) -> None:
 @click.command()
 @connection.cluster
 @connection.listening
+@common.remote_clusters
 @connection.logging("info")
 def init(**flags: Any) -> None:
     """Write the certificate and the kubeconfig, and exit."""
@@ -102,7 +108,10 @@ async def _serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     try:
-        async with running(endpoint, policy, listening, metrics) as proxy:
+        async with (
+            running(endpoint, policy, listening, metrics) as proxy,
+            port.serving(proxy, policy, listening),
+        ):
             _announce(proxy, endpoint, policy, listening)
             if not valid:
                 proxy.cluster.notices.add(hiding_less.BAD_POLICY)

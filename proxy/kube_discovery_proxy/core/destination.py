@@ -26,6 +26,11 @@ class ClusterNames:
         """The cluster that holds the Applications."""
         return cls((url, LOCAL_SERVER, f"{LOCAL_SERVER}.cluster.local"), frozenset({LOCAL_NAME}))
 
+    @property
+    def in_rules(self) -> tuple[str, ...]:
+        """What a rule's `clusters` may match."""
+        return (*self.servers, *self.names)
+
     def holds(self, destination: Destination) -> bool | None:
         """None for a name that may or may not be this cluster's."""
         if destination.server:

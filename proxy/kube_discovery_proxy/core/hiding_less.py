@@ -24,6 +24,8 @@ class Why(StrEnum):
     VERSION_IN_USE = "version_in_use"
     TWIN_SHOWN = "twin_shown"
     TWIN_UNUSED = "twin_unused"
+    ROUTE_UNUSED = "route_unused"
+    SECRETS_NOT_READ = "secrets_not_read"
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -44,6 +46,16 @@ HELM = Notice(
     Why.HELM,
     "Helm is shown every version, because a chart may test for any of them.",
     "If none of your charts does, set protectCharts: false.",
+)
+ROUTE_UNUSED = Notice(
+    Why.ROUTE_UNUSED,
+    "No remote cluster is covered, because the controller does not read its Secrets here.",
+    "Give the controller --context=argocd-settings.",
+)
+SECRETS_NOT_READ = Notice(
+    Why.SECRETS_NOT_READ,
+    "No remote cluster is covered, because the cluster Secrets have not been read.",
+    "See the cluster_secrets_not_read event in the log.",
 )
 
 

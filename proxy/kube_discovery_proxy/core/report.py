@@ -121,10 +121,21 @@ class Report(msgspec.Struct):
     requests: int | None = None
     hiding_less: list[Notice] = []
     not_read: list[str] = []
+    # Empty for the local cluster, whose report also holds those of the remote ones.
+    remote_cluster: str = ""
+    remote_clusters: "list[Report]" = []
+    # While the cluster cannot be reached: the cause, as in `upstream_errors_total`, and the remedy.
+    unreachable: str = ""
+    remedy: str = ""
+
+    @property
+    def blocked(self) -> bool:
+        return any(each.blockers for each in (self, *self.remote_clusters))
 
     @property
     def deprecated(self) -> bool:
-        return any(r.status is Status.DEPRECATED and not r.only_kubernetes for r in self.apis)
+        rows = (row for each in (self, *self.remote_clusters) for row in each.apis)
+        return any(row.status is Status.DEPRECATED and not row.only_kubernetes for row in rows)
 
     def since(self, moment: datetime) -> "Report":
         """With only the APIs that were last called at or after this moment."""
@@ -135,7 +146,12 @@ class Report(msgspec.Struct):
         gaps = [f"All was recorded before that time, up to {ended:%Y-%m-%d %H:%M} UTC."]
         not_read = self.not_read + (gaps if ended < moment else [])
         return msgspec.structs.replace(
-            self, apis=rows, blockers=blockers, scope=scope, not_read=not_read
+            self,
+            apis=rows,
+            blockers=blockers,
+            scope=scope,
+            not_read=not_read,
+            remote_clusters=[each.since(moment) for each in self.remote_clusters],
         )
 
 

@@ -49,6 +49,8 @@ class Endpoint:
     in_pod: bool = False
     # Whether to offer HTTP/2.
     http2: bool = True
+    # The cluster Secret that says all this, if one does.
+    secret: str = ""
 
     @property
     def urls(self) -> tuple[str, ...]:

@@ -121,6 +121,8 @@ def steady_heap() -> None:
 
 def _report(_: object, context: dict[str, Any]) -> None:
     error = context.get("exception")
+    if isinstance(error, type):  # aiofastnet gives the class, for a peer that leaves in a handshake
+        error = error()
     # A port scan, a TCP probe or a peer that vanishes is no fault of the proxy's.
     peer_failed = isinstance(error, OSError) and "socket" not in context
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):

@@ -1,9 +1,11 @@
 """TCP sockets, for both sides."""
 
+import asyncio
 import errno
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 from kube_discovery_proxy.core.errors import UserError
 
@@ -22,7 +24,7 @@ def bind(addresses: Sequence[str], port: int, flag_prefix: str = "--") -> list[s
             family, *_, where = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
             # Accepted sockets inherit the keep-alive.
             sockets.append(keep_alive(socket.create_server(where, family=family, backlog=BACKLOG)))
-        except (OSError, UnicodeError) as error:
+        except (OSError, UnicodeError, OverflowError) as error:
             for sock in sockets:
                 sock.close()
             code = getattr(error, "errno", None) or 0
@@ -42,3 +44,34 @@ def keep_alive(sock: socket.socket) -> socket.socket:
         if hasattr(socket, option):
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
     return sock
+
+
+async def accept_each(
+    listener: socket.socket, take: Callable[[socket.socket], Awaitable[None]]
+) -> None:
+    """Until cancelled. Each socket is closed after `take`, unless that has detached it."""
+
+    async def serve(sock: socket.socket) -> None:
+        with sock, suppress(OSError):
+            await take(sock)
+
+    listener.setblocking(False)
+    async with asyncio.TaskGroup() as tasks:
+        while True:
+            try:
+                sock, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError:  # out of open files, or the peer has already left
+                await asyncio.sleep(0.1)
+            else:
+                tasks.create_task(serve(sock))
+
+
+async def peek(sock: socket.socket) -> bytes:
+    """The first byte, which stays there to be read."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sock.fileno(), readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(sock.fileno())
+    return sock.recv(1, socket.MSG_PEEK)

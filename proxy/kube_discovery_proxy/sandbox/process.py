@@ -1,10 +1,13 @@
 """Programs that run in the background, with their output in a file."""
 
+import itertools
 import os
+import random
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -14,6 +17,8 @@ T = TypeVar("T")
 
 # Far above what a start takes, for a slow and busy machine.
 PATIENCE_SECONDS = 120
+# Ports are taken from below those that the system hands out, so that none is gone before its use.
+_turns = itertools.count(random.randrange(6000))
 
 
 class Process:
@@ -54,5 +59,11 @@ class Process:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """One whose next port is free too, since a sidecar takes both."""
+    for _ in range(1000):
+        port = 20_000 + next(_turns) * 2 % 12_000
+        with suppress(OSError), ExitStack() as probes:
+            for each in (port, port + 1):
+                probes.enter_context(socket.create_server(("127.0.0.1", each)))
+            return port
+    raise UserError("there is no free port on loopback")

@@ -2,6 +2,7 @@
 
 import base64
 import socket
+from copy import deepcopy
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -18,6 +19,8 @@ from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.runtime.files import write_atomically
 from kube_discovery_proxy.server import certificates, state
 from kube_discovery_proxy.server.identity import Identity, Passthrough, SharedToken
+
+SETTINGS_CONTEXT, SETTINGS_HOST = "argocd-settings", "127.0.0.1"
 
 # Where a client on this machine finds a listener.
 _DIALED = {"0.0.0.0": "127.0.0.1", "::": "::1", "localhost": "127.0.0.1"}
@@ -49,6 +52,8 @@ class Listening:
     service_account_dir: Path = serviceaccount.DEFAULT_DIRECTORY
     # Whether to offer HTTP/2 to callers.
     http2: bool = True
+    # Whether to offer the context `argocd-settings`, on the port after `port`.
+    settings_route: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,7 @@ class Access:
     kubeconfig: Path | None
 
 
-def prepare(listening: Listening, endpoint: Endpoint, port: int) -> Access:
+def prepare(listening: Listening, endpoint: Endpoint, port: int, settings_port: int = 0) -> Access:
     """Make or load the certificate and the token, and write the kubeconfig."""
     host = _DIALED.get(listening.address, listening.address)
     url = str(URL.build(scheme="https", host=host, port=port))
@@ -89,7 +94,10 @@ def prepare(listening: Listening, endpoint: Endpoint, port: int) -> Access:
     if path:
         # In a pod, clients fall back to their own namespace only if the context has none.
         namespace = "" if endpoint.in_pod else endpoint.namespace
-        _write(path, _kubeconfig(listening.context, url, serving, user, namespace), mode)
+        kubeconfig = _kubeconfig(listening.context, url, serving, user, namespace)
+        if listening.settings_route:
+            _add_settings_route(kubeconfig, settings_port or port + 1, host)
+        _write(path, kubeconfig, mode)
     return Access(url, serving, identity, path and path.absolute())
 
 
@@ -113,6 +121,16 @@ def _kubeconfig(
     }
 
 
+def _add_settings_route(kubeconfig: dict[str, Any], port: int, host: str) -> None:
+    """The same certificate and user, on another port. `host` is the name in that certificate."""
+    cluster, context = kubeconfig["clusters"][0]["cluster"], kubeconfig["contexts"][0]["context"]
+    name = {} if host == SETTINGS_HOST else {"tls-server-name": host}
+    cluster = name | deepcopy(cluster) | {"server": f"https://{SETTINGS_HOST}:{port}"}
+    kubeconfig["clusters"].append({"name": SETTINGS_CONTEXT, "cluster": cluster})
+    context = context | {"cluster": SETTINGS_CONTEXT}
+    kubeconfig["contexts"].append({"name": SETTINGS_CONTEXT, "context": context})
+
+
 def _write(path: Path, kubeconfig: dict[str, Any], mode: int) -> None:
     try:
         if path.exists() and not _is_own(path):
@@ -132,8 +150,11 @@ def _write(path: Path, kubeconfig: dict[str, Any], mode: int) -> None:
 def _is_own(path: Path) -> bool:
     """Marked, and with nothing that the user has added since."""
     try:
-        document = yamlfile.plain(yamlfile.load(path.read_bytes(), "")) if path.is_file() else None
-        (cluster,), (_,), (_,) = (document[key] for key in ("clusters", "contexts", "users"))  # type: ignore[index]
+        document: Any = path.is_file() and yamlfile.plain(yamlfile.load(path.read_bytes(), ""))
+        (cluster,), (_,), (_,) = (
+            [entry for entry in document[key] if entry["name"] != SETTINGS_CONTEXT]
+            for key in ("clusters", "contexts", "users")
+        )
         return _MARK in cluster["cluster"]["extensions"]
     except (UserError, LookupError, TypeError, ValueError):
         return False

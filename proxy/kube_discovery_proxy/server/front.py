@@ -1,6 +1,10 @@
 """Where callers come in: each connection gets the protocol that its TLS handshake chose."""
 
 import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from kube_discovery_proxy.runtime import http1, http2
@@ -12,6 +16,8 @@ from kube_discovery_proxy.server.over_http1 import Answer
 class Front(http1.Listener):
     def __init__(self, answer: Answer) -> None:
         super().__init__(partial(over_http1.serve, answer))
+        # Whether to serve a connection whose handshake is done.
+        self.admits: Callable[[asyncio.BaseTransport], bool] = lambda transport: True
         self._answer = answer
         self._http2: set[ServerConnection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -23,6 +29,14 @@ class Front(http1.Listener):
     def protocol(self) -> asyncio.Protocol:
         return _Chooser(self)
 
+    async def adopt(self, sock: socket.socket, context: ssl.SSLContext) -> None:
+        """Serve a socket that was accepted elsewhere, from its TLS handshake on."""
+        sock.setblocking(False)
+        with suppress(OSError):
+            await asyncio.get_running_loop().connect_accepted_socket(
+                self.protocol, sock, ssl=context, ssl_handshake_timeout=http1.HEAD_SECONDS
+            )
+
     def choose(self, transport: asyncio.BaseTransport) -> asyncio.Protocol:
         if not http2.is_http2(transport):
             return self()
@@ -33,6 +47,7 @@ class Front(http1.Listener):
 
     async def stop(self, grace: float) -> None:
         """Take no new request, and give those in flight `grace` seconds."""
+        self.admits = lambda transport: False
         for connection in self._http2:
             connection.go_away()
         deadline = asyncio.get_running_loop().time() + grace
@@ -62,6 +77,9 @@ class _Chooser(asyncio.Protocol):
         self._front = front
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        if not self._front.admits(transport):
+            transport.close()
+            return
         protocol = self._front.choose(transport)
         transport.set_protocol(protocol)
         protocol.connection_made(transport)

@@ -1,7 +1,7 @@
 """The parts of a request and of a response that pass through the proxy."""
 
 import string
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 from urllib.parse import quote
 
 from multidict import MultiMapping
@@ -32,6 +32,22 @@ class Request(Protocol):
     def body_exists(self) -> bool: ...
     @property
     def content(self) -> Body: ...
+
+
+class Edited(NamedTuple):
+    """A `Request` with some of its parts replaced."""
+
+    method: str
+    raw_path: str
+    headers: MultiMapping[str]
+    body_exists: bool
+    content: Body
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        return cls(
+            request.method, request.raw_path, request.headers, request.body_exists, request.content
+        )
 
 
 class Outbound(NamedTuple):

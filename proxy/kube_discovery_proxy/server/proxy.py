@@ -1,8 +1,9 @@
 """A whole proxy, from its first socket to its last request."""
 
+import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from yarl import URL
@@ -19,6 +20,7 @@ from kube_discovery_proxy.server import access, probes, renewal
 from kube_discovery_proxy.server.access import Access, Auth, Listening
 from kube_discovery_proxy.server.front import Front
 from kube_discovery_proxy.server.handler import Handler
+from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.telemetry.metrics import Metrics
 
 # With the sidecar's --shutdown-delay, this fits the 30 s that the kubelet gives a pod.
@@ -30,6 +32,9 @@ class Proxy:
     cluster: Cluster
     access: Access
     metrics_url: str
+    handler: Handler | None = None
+    # The port of the context `argocd-settings`, which is left to `remote` to serve.
+    settings_socket: socket.socket | None = None
 
 
 @asynccontextmanager
@@ -49,7 +54,11 @@ async def running(
             stack.enter_context(sock)
             for sock in bind(listening.metrics_addresses, listening.metrics_port, "--metrics-")
         ]
-        prepare = partial(access.prepare, listening, endpoint, sockets[0].getsockname()[1])
+        if settings := _settings_socket(listening, policy):
+            stack.enter_context(settings)
+        listening = replace(listening, settings_route=settings is not None)
+        ports = (sock.getsockname()[1] for sock in (sockets[0], settings) if sock)
+        prepare = partial(access.prepare, listening, endpoint, *ports)
         entry = prepare()
 
         cluster = Cluster(endpoint, policy, metrics)
@@ -72,4 +81,18 @@ async def running(
         await monitoring.start(metrics_sockets)
 
         host, port = metrics_sockets[-1].getsockname()[:2]
-        yield Proxy(cluster, entry, str(URL.build(scheme="http", host=host, port=port)))
+        yield Proxy(
+            cluster, entry, str(URL.build(scheme="http", host=host, port=port)), handler, settings
+        )
+
+
+def _settings_socket(listening: Listening, policy: Policy) -> socket.socket | None:
+    if not listening.settings_route:
+        return None
+    try:
+        return bind([access.SETTINGS_HOST], listening.port and listening.port + 1)[0]
+    except UserError as error:
+        if policy.remote_clusters:
+            raise UserError(f"{error} (remote clusters take the port after it)") from None
+        log.warning("settings_route_off", message=str(error))
+        return None

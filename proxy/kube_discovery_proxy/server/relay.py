@@ -20,8 +20,6 @@ class Relay:
     Whoever delivers it calls `close` at the end.
     """
 
-    __slots__ = ("_ended", "_response", "_sink", "_upstream", "headers", "on_close", "status")
-
     def __init__(self, upstream: Upstream, response: AnyResponse) -> None:
         self.status = response.status
         self.headers = message.response_headers(response.headers)
@@ -30,6 +28,7 @@ class Relay:
         self._response = response
         self._ended = False
         self._sink: Stream | None = None
+        self._rewrite: Callable[[bytes], bytes] | None = None
 
     @classmethod
     async def open(cls, upstream: Upstream, request: Request, outbound: Outbound) -> Self:
@@ -37,13 +36,30 @@ class Relay:
         body = request.content if request.body_exists else None
         return cls(upstream, await upstream.open(method, target, headers, body, lend=lend))
 
+    def rewrite(self, lines: Callable[[bytes], bytes]) -> None:
+        """Pass each line of the body through a function, and the rest at its end too."""
+        self._rewrite, self._rest = lines, bytearray()
+        self.headers.popall("Content-Length", None)
+
     def whole(self) -> bytes | None:
         """The body, if all of it has come. Most are small, and can then leave in one write."""
         content = self._response.content
-        return content.read_nowait() if content.is_eof() and not content.exception() else None
+        is_whole = content.is_eof() and not (content.exception() or self._rewrite)
+        return content.read_nowait() if is_whole else None
 
     async def read(self) -> bytes:
         """The next piece, or none at the end."""
+        if not self._rewrite:
+            return await self._read()
+        while (piece := await self._read()) and b"\n" not in piece:
+            self._rest += piece
+        *lines, rest = bytes(self._rest + piece).split(b"\n")
+        self._rest = bytearray(rest if piece else b"")
+        if not piece:
+            return b"" if self._ended or not rest else self._rewrite(rest)
+        return b"".join(self._rewrite(line) + b"\n" for line in lines)
+
+    async def _read(self) -> bytes:
         try:
             return await self._response.content.readany()
         except (aiohttp.ClientError, StreamError) as error:
@@ -54,7 +70,7 @@ class Relay:
     def pipe(self, sink: Stream) -> bool:
         """Join the two streams, if both sides speak HTTP/2. A watch then needs no task."""
         content = self._response.content
-        if self._ended or not isinstance(content, Stream):
+        if self._ended or self._rewrite or not isinstance(content, Stream):
             return False
         self._sink = sink
         self.headers.clear()

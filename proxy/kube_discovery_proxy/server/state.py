@@ -49,12 +49,16 @@ def authority(directory: Path) -> Authority:
 
 def token(directory: Path, endpoint: Endpoint) -> str:
     """One per cluster and user, so that an old kubeconfig cannot reach another cluster."""
+    subject = repr((endpoint.url, endpoint.user, endpoint.impersonation))
+    return hmac.new(secret(directory), subject.encode(), "sha256").hexdigest()
+
+
+def secret(directory: Path) -> bytes:
+    """The key from which tokens and passwords are derived."""
     with _locked(directory):
-        secret = _kept(
+        return _kept(
             directory / "secret", _parse_secret, lambda: secrets.token_hex(_SECRET_BYTES).encode()
         )
-    subject = repr((endpoint.url, endpoint.user, endpoint.impersonation))
-    return hmac.new(secret, subject.encode(), "sha256").hexdigest()
 
 
 @contextmanager

@@ -5,6 +5,9 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from kube_discovery_proxy.core import cluster_secret
+from kube_discovery_proxy.core.cluster_secret import Secret
+from kube_discovery_proxy.core.destination import ClusterNames
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.plan import callers
 from kube_discovery_proxy.core.plan.crds import Crd
@@ -32,6 +35,13 @@ _CRDS = Listed(
     "customresourcedefinitions",
     "which mark deprecated and stored versions",
     {"limit": 20},
+)
+_CLUSTER_SECRETS = Listed(
+    "",
+    "v1",
+    "secrets",
+    "which give the hub's names for its clusters",
+    {"labelSelector": cluster_secret.SELECTOR},
 )
 _REQUEST_COUNTS = Listed(
     "apiserver.openshift.io", "v1", "apirequestcounts", "which name other callers"
@@ -72,3 +82,19 @@ async def read_request_counts(upstream: Upstream, usage: Usage, judge: Judge) ->
     if _REQUEST_COUNTS.group in judge.catalog:
         async for item in read(upstream, _REQUEST_COUNTS, callers.ApiRequestCount, usage.gaps):
             usage.request_counts += callers.request_counts(judge, item)
+
+
+async def read_names(hub: Upstream, usage: Usage, context: str) -> None:
+    """Learn from the hub's cluster Secrets what it calls the cluster at `usage.url`."""
+    gaps: list[str] = []
+    for namespace in ("", hub.endpoint.namespace or cluster_secret.DEFAULT_NAMESPACE):
+        gaps.clear()
+        found = [
+            s.destination async for s in read(hub, _CLUSTER_SECRETS, Secret, gaps, [namespace])
+        ]
+        if not gaps:
+            break
+    # `argocd cluster add` names a cluster after its context, and may reach it at another address.
+    servers = (usage.url, *(each.server for each in found if each.name == context))
+    usage.names = ClusterNames(servers) if gaps else ClusterNames(servers).resolve(found)
+    usage.gaps += gaps

@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -20,6 +21,7 @@ from kube_discovery_proxy.core.request import RequestInfo
 
 PREFIX = "kube_discovery_proxy_"
 # Past this many series, new ones are named only by what the lifecycle table knows.
+# A remote cluster has a tenth.
 MAX_FLAGGED_SERIES = 1000
 MAX_NOTICE_SERIES = 100
 OTHER = "other"
@@ -27,22 +29,48 @@ OTHER = "other"
 _VERBS = frozenset(
     {"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
 )
+_SEE_THE_LOG = "See the upstream_error event in the log."
+_REMEDIES = {
+    "connect": "Check that it is up, its address, and the firewalls on the way.",
+    "tls": "Check the CA and the server name in its Secret or kubeconfig.",
+    "credentials": "Renew its credentials, or mend its credential plugin.",
+}
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60)
 _API_LABELS = ("status", "action", "group", "version", "resource")
 # The product of a user agent, without its version: "argocd-application-controller", "kubectl".
 _PRODUCT = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
+class Status(NamedTuple):
+    """Of a cluster, at the moment of a scrape."""
+
+    server: str = ""
+    target: str = ""
+    unreachable: str = ""
+    notices: Sequence[Notice] = ()
+
+
 class Metrics:
-    def __init__(self, dropped_log_lines: Callable[[], int] = lambda: 0) -> None:
+    """Those of one cluster. The local cluster's also has the process's, and exposes all."""
+
+    def __init__(
+        self, dropped_log_lines: Callable[[], int] = lambda: 0, *, remote: bool = False
+    ) -> None:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = CollectorRegistry()
-        ProcessCollector(registry=self._registry)
-        self._registry.register(_DroppedLines(dropped_log_lines))
         # The cluster sets this.
-        self.notices: Callable[[], Sequence[Notice]] = list
-        self._registry.register(_HidingLess(lambda: self.notices()))
+        self.status: Callable[[], Status] = Status
+        # By the value of `remote_cluster`. With None, no series has that label.
+        self.remotes: dict[str, Metrics] | None = None
+        self._registry, self._process = CollectorRegistry(), CollectorRegistry()
+        self._registry.register(_StatusCollector(lambda: self.status()))
         self._series: set[tuple[str, ...]] = set()
+        self._max_series = MAX_FLAGGED_SERIES // 10 if remote else MAX_FLAGGED_SERIES
+        if not remote:
+            ProcessCollector(registry=self._process)
+            self._process.register(_DroppedLines(dropped_log_lines))
+            labels = ("version", "python_version")
+            build = Gauge(f"{PREFIX}build_info", "Always 1.", labels, registry=self._process)
+            build.labels(__version__, platform.python_version()).set(1)
 
         self._flagged = self._counter(
             "flagged_requests_total",
@@ -80,8 +108,6 @@ class Metrics:
         self._background_failures = self._counter(
             "background_failures_total", "Times that a bug ended a background loop."
         )
-        build = self._gauge("build_info", "Always 1.", "version", "python_version")
-        build.labels(__version__, platform.python_version()).set(1)
         # A counter that first appears at 1 shows no increase.
         for cause in UpstreamError.CAUSES:
             self.upstream_errors.labels(cause)
@@ -104,7 +130,7 @@ class Metrics:
         release = str(flag.removed_in or "")
 
         series = (*outcome, *api, subresource, release, verb, client)
-        if len(self._series) < MAX_FLAGGED_SERIES:
+        if len(self._series) < self._max_series:
             self._series.add(series)
         elif series not in self._series:
             client, subresource = OTHER, subresource and OTHER
@@ -114,7 +140,19 @@ class Metrics:
         self._last_flagged.labels(*outcome, *api, release, client).set_to_current_time()
 
     def exposition(self) -> bytes:
-        return prometheus_client.generate_latest(self._registry)
+        return prometheus_client.generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._process.collect()
+        families: dict[str, Metric] = {}
+        for title, metrics in {"": self, **(self.remotes or {})}.items():
+            label = {} if self.remotes is None else {"remote_cluster": title}
+            for family in metrics._registry.collect():
+                samples, family.samples = family.samples, []
+                families.setdefault(family.name, family).samples.extend(
+                    sample._replace(labels=sample.labels | label) for sample in samples
+                )
+        yield from families.values()
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(PREFIX + name, meaning, labels, registry=self._registry)
@@ -132,15 +170,27 @@ class _DroppedLines(Collector):
         yield CounterMetricFamily(f"{PREFIX}dropped_log_lines_total", meaning, self._count())
 
 
-class _HidingLess(Collector):
-    def __init__(self, notices: Callable[[], Sequence[Notice]]) -> None:
-        self._notices = notices
+class _StatusCollector(Collector):
+    def __init__(self, status: Callable[[], Status]) -> None:
+        self._status = status
 
     def collect(self) -> Iterator[Metric]:
+        server, target, unreachable, notices = self._status()
+        meaning = "Always 1. The releases are empty until the cluster has been read."
+        info = GaugeMetricFamily(f"{PREFIX}cluster_info", meaning, labels=("server", "target"))
+        info.add_metric([server, target], 1)
+        yield info
+        meaning = "1 while the cluster cannot be reached."
+        down = GaugeMetricFamily(
+            f"{PREFIX}cluster_unreachable", meaning, labels=("cause", "remedy")
+        )
+        if unreachable:
+            down.add_metric([unreachable, _REMEDIES.get(unreachable, _SEE_THE_LOG)], 1)
+        yield down
         meaning = "1 for each reason for which the proxy hides less than its mode asks."
         labels = ("cause", "api", "application", "next_step")
         family = GaugeMetricFamily(f"{PREFIX}hiding_less", meaning, labels=labels)
-        for notice in self._notices()[:MAX_NOTICE_SERIES]:
+        for notice in notices[:MAX_NOTICE_SERIES]:
             # These two have an error's own text for their next step, which would never settle.
             failure = notice.cause in (Why.SCAN_PENDING, Why.WATCH_FAILED)
             step = "See the hiding_less event in the log." if failure else notice.next_step

@@ -165,14 +165,14 @@ class Upstream:
                 async with asyncio.timeout(READ_SECONDS):
                     answer = await self.read(target, own_headers(accept), lend=True, limit=limit)
             except TimeoutError:
+                if retries and self._credential is None:
+                    continue  # the time went into logging in again
                 raise self.unreadable(target, f"no answer in {READ_SECONDS} s") from None
             if not retries or (seconds := retry_after(answer)) is None:
                 break
             await asyncio.sleep(seconds)
         if answer.status == 401:
-            message = f"the apiserver at {self.endpoint.url} rejects the proxy's credentials (401)"
-            remedy = "log in again, or renew an expired token or client certificate"
-            raise self.failed(UpstreamError("credentials", f"{message}; {remedy}"))
+            raise self.failed(connector.rejection(self.endpoint))
         return answer
 
     @asynccontextmanager

@@ -36,7 +36,7 @@ def explain(error: Exception, endpoint: Endpoint) -> UpstreamError:
         server += f" through the proxy {proxy.host}:{proxy.port}"
     match error:
         case aiohttp.ClientConnectorCertificateError():
-            return UpstreamError("tls", _distrust(server, error.certificate_error))
+            return UpstreamError("tls", _distrust(server, error.certificate_error, endpoint.secret))
         case aiohttp.ClientConnectorSSLError():
             reason = getattr(error.os_error, "reason", None) or "handshake failed"
             remedy = "check the server's URL, and that the client certificate has not expired"
@@ -48,7 +48,8 @@ def explain(error: Exception, endpoint: Endpoint) -> UpstreamError:
             code = error.errno
             known = code and code > 0 and not isinstance(error, aiohttp.ClientConnectorDNSError)
             cause = os.strerror(code) if code and known else error.strerror or "connection closed"
-            remedy = "check that it is up, and that this is the right context"
+            source = f"the server in the Secret {endpoint.secret}" if endpoint.secret else ""
+            remedy = f"check that it is up, and {source or 'that this is the right context'}"
             if code == errno.EMFILE:
                 remedy = "raise the limit on open files"
         case aiohttp.ClientHttpProxyError():
@@ -62,13 +63,21 @@ def explain(error: Exception, endpoint: Endpoint) -> UpstreamError:
     return UpstreamError("connect", f"cannot reach {server}: {cause}; {remedy}")
 
 
-def _distrust(server: str, error: Exception) -> str:
+def _distrust(server: str, error: Exception, secret: str) -> str:
     reason = getattr(error, "verify_message", None) or str(error)
     if "mismatch" in reason:
-        return f"the certificate of {server} is for another name; set tls-server-name"
+        key = f"serverName in the Secret {secret}" if secret else "tls-server-name"
+        return f"the certificate of {server} is for another name; set {key}"
     if "expired" in reason or "not yet valid" in reason:
         return f"the certificate of {server} has expired or is not yet valid; check both clocks"
-    return (
-        f"the certificate of {server} is signed by an unknown authority; "
-        "set certificate-authority in the kubeconfig, or get the kubeconfig again"
-    )
+    remedy = "set certificate-authority in the kubeconfig, or get the kubeconfig again"
+    remedy = f"set caData in the Secret {secret}" if secret else remedy
+    return f"the certificate of {server} is signed by an unknown authority; {remedy}"
+
+
+def rejection(endpoint: Endpoint) -> UpstreamError:
+    whose, remedy = "the proxy's", "log in again, or renew an expired token or client certificate"
+    if endpoint.secret:
+        whose, remedy = "its", f"renew those in the Secret {endpoint.secret}, or mend its plugin"
+    message = f"the apiserver at {endpoint.url} rejects {whose} credentials (401)"
+    return UpstreamError("credentials", f"{message}; {remedy}")

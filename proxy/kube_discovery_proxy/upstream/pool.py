@@ -4,10 +4,10 @@ import asyncio
 import ssl
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
-import aiohttp
 from aiohttp.connector import Connection
 from multidict import CIMultiDict
 
@@ -31,7 +31,15 @@ MAX_REFUSALS = 10
 # The apiserver's limit on a request's body. A longer one is not kept to be sent again.
 MAX_REPEATED_BYTES = 3 << 20
 
-Body = aiohttp.StreamReader | Stream
+
+class Body(Protocol):
+    """As much of aiohttp's StreamReader as it takes to send what it holds."""
+
+    def is_eof(self) -> bool: ...
+    def exception(self) -> BaseException | None: ...
+    def read_nowait(self) -> bytes: ...
+    async def readany(self) -> bytes: ...
+    def __aiter__(self) -> AsyncIterator[bytes]: ...
 
 
 @dataclass(slots=True)

@@ -41,6 +41,8 @@ class Policy:
     deny: Deny = Deny.NONE
     removals: tuple[Removal, ...] = ()
     protect_charts: bool = True
+    # Globs on the name or the server of a cluster Secret.
+    remote_clusters: tuple[str, ...] = ()
     # The entries that `for_cluster` has set aside.
     elsewhere: tuple[Rule, ...] = ()
 

@@ -33,6 +33,7 @@ _KEYS = (
     "protectCharts",
     "deny",
     "removals",
+    "remoteClusters",
 )
 _ARGO_KEY = "resource.exclusions"
 _ENTRY_KEYS = ("apiGroups", "versions", "kinds", "clusters")
@@ -83,6 +84,14 @@ def read(data: bytes, source: str, flags: Mapping[str, Sequence[str]] = {}) -> P
         deny=setting("deny", _choice(Deny)) or Deny.NONE,
         removals=tuple(_removals(reader, fields.get("removals"))),
         protect_charts=setting("protectCharts", yamlfile.boolean) is not False,
+        remote_clusters=tuple(
+            glob
+            for text in (
+                *reader.texts(fields.get("remoteClusters")),
+                *flags.get("remoteClusters", ()),
+            )
+            for glob in filter(None, map(str.strip, re.split("[,\n]", text)))
+        ),
     )
     if problems := reader.bad_keys + reader.bad_values:
         raise PolicyError(problems)
@@ -100,6 +109,7 @@ def as_document(policy: Policy) -> dict[str, Any]:
         "protectCharts": policy.protect_charts,
         "deny": str(policy.deny),
         "removals": [{"api": r.api.text, "replacement": r.replacement} for r in policy.removals],
+        "remoteClusters": list(policy.remote_clusters),
     }
 
 

@@ -1,0 +1,1 @@
+"""Argo CD's remote clusters: their Secrets, the changed view of those, and CONNECT."""

@@ -1,0 +1,191 @@
+"""The remote clusters that the policy covers, each from its first CONNECT until it is idle."""
+
+import asyncio
+import hmac
+import time
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from kube_discovery_proxy.cluster.state import Cluster, Remote
+from kube_discovery_proxy.core import cluster_secret, hiding_less
+from kube_discovery_proxy.core.cluster_secret import RemoteCluster, Secret
+from kube_discovery_proxy.core.destination import ClusterNames, Destination
+from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.report import Ledger, Report
+from kube_discovery_proxy.remote import spoke as spokes
+from kube_discovery_proxy.remote.spoke import Spoke
+from kube_discovery_proxy.runtime.single_flight import start
+from kube_discovery_proxy.runtime.supervise import supervise
+from kube_discovery_proxy.server import state
+from kube_discovery_proxy.server.access import SETTINGS_HOST, Listening
+from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.telemetry.metrics import Metrics
+
+# With no connection for this long, a cluster has moved to another shard of the controller.
+IDLE_SECONDS = 1800
+# The controller hears of a changed Secret at about the same time as the proxy, not always later.
+CATCH_UP_SECONDS = 2
+
+
+class Fleet:
+    def __init__(self, hub: Cluster, policy: Policy, listening: Listening, port: int) -> None:
+        self.namespace = hub.upstream.endpoint.namespace or cluster_secret.DEFAULT_NAMESPACE
+        self.address = f"{SETTINGS_HOST}:{port}"
+        # Set once the Secrets have been listed.
+        self.read = asyncio.Event()
+        self._hub, self._policy = hub, policy
+        self._authority = state.authority(listening.state_dir)
+        self._key = state.secret(listening.state_dir)
+        self._secrets: dict[str, Secret] = {}
+        self._destinations: list[Destination] = []
+        self._covered: dict[str, RemoteCluster] = {}
+        self._spokes: dict[str, Spoke] = {}
+        self._running: set[asyncio.Task[None]] = set()
+        self._changed = asyncio.Event()
+        self._metrics = hub.metrics.remotes = dict[str, Metrics]()
+        hub.remote_reports = self._reports
+
+    async def follow(self) -> None:
+        """Until cancelled."""
+        from kube_discovery_proxy.remote import secrets
+
+        hub = self._hub
+        loop = partial(secrets.follow, hub.upstream, self.namespace, self._take, self._failed)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(supervise("cluster secrets", loop, hub.metrics.loop_failed))
+            tasks.create_task(
+                supervise("idle clusters", self._retire_idle, hub.metrics.loop_failed)
+            )
+
+    async def stop(self) -> None:
+        self._covered = {}
+        for name in list(self._spokes):
+            self._retire(name)
+        await asyncio.gather(*self._running)
+
+    def covers(self, name: str) -> bool:
+        return name in self._covered
+
+    def routed(self, secret: Secret) -> bytes | None:
+        """The config that the controller is to see in this Secret. None leaves it as it is."""
+        if self.read.is_set() and secret.metadata.namespace == self.namespace:
+            with suppress(ValueError):
+                if remote := self._parse(secret):
+                    url = f"http://{remote.secret}:{self._password(remote)}@{self.address}"
+                    return remote.routed(url, self._authority.pem)
+        return None
+
+    async def admit(self, name: str, password: str, address: str) -> Spoke | None:
+        """The cluster for a CONNECT, if it has that Secret's password and names its address."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                while not self._is_password(name, password):
+                    await self._changed.wait()
+            if address.lower() == self._covered[name].address:
+                return self._spokes.get(name) or self._start(self._covered[name])
+        return None
+
+    def _parse(self, secret: Secret) -> RemoteCluster | None:
+        if not secret.is_named_by(self._policy.remote_clusters):
+            return None
+        remote = cluster_secret.parse(secret)
+        if remote != self._covered.get(remote.secret):
+            spokes.check(remote)
+        return remote
+
+    def _password(self, remote: RemoteCluster) -> str:
+        """It outlives the process, and changes with what the Secret says of the connection."""
+        subject = repr((remote.secret, str(remote.server), remote.config))
+        return hmac.new(self._key, subject.encode(), "sha256").hexdigest()
+
+    def _is_password(self, name: str, password: str) -> bool:
+        remote = self._covered.get(name)
+        return bool(
+            remote and hmac.compare_digest(self._password(remote).encode(), password.encode())
+        )
+
+    def _take(self, secrets: dict[str, Secret]) -> None:
+        before, self._secrets = self._secrets, dict(secrets)
+        self._destinations = [secret.destination for secret in secrets.values()]
+        for name in before.keys() | secrets.keys():
+            if before.get(name) != secrets.get(name):
+                self._update(name)
+        self._hub.rename(
+            ClusterNames.local(self._hub.upstream.endpoint.url).resolve(self._destinations)
+        )
+        for name, spoke in self._spokes.items():
+            spoke.cluster.rename(self._names(name))
+        self._hub.notices.remove(hiding_less.SECRETS_NOT_READ)
+        if not (self.read.is_set() or self._covered):
+            log.warning("no_remote_cluster", namespace=self.namespace, secrets=len(secrets))
+        self.read.set()
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _update(self, name: str) -> None:
+        try:
+            remote = self._parse(self._secrets[name]) if name in self._secrets else None
+        except ValueError as error:
+            log.warning(
+                "cluster_secret_skipped", secret=name, message=f"{error}, so it is not covered"
+            )
+            remote = None
+        self._covered.pop(name, None)
+        if remote:
+            self._covered[name] = remote
+        if (spoke := self._spokes.get(name)) and spoke.remote != remote:
+            self._retire(name)
+            if remote and remote.server == spoke.remote.server:
+                # New credentials are no reason to forget who has called what.
+                self._start(remote, spoke.cluster.metrics).cluster.ledger = spoke.cluster.ledger
+
+    def _failed(self, why: str) -> None:
+        log.warning("cluster_secrets_not_read", message=why)
+        if not self.read.is_set():
+            self._hub.notices.add(hiding_less.SECRETS_NOT_READ)
+
+    def _names(self, name: str) -> ClusterNames:
+        return ClusterNames((self._secrets[name].destination.server,)).resolve(self._destinations)
+
+    def _start(self, remote: RemoteCluster, metrics: Metrics | None = None) -> Spoke:
+        taken = remote.title in self._metrics  # Argo CD lets two clusters have one name
+        title = f"{remote.title} ({remote.secret})" if taken else remote.title
+        place, metrics = (
+            Remote(title, self._names(remote.secret), self._hub),
+            metrics or Metrics(remote=True),
+        )
+        spoke = self._spokes[remote.secret] = Spoke(
+            remote, place, self._policy, self._authority, metrics
+        )
+        self._metrics[title] = metrics
+        self._running.add(task := start(spoke.run()))
+        task.add_done_callback(self._running.discard)
+        return spoke
+
+    def _retire(self, name: str) -> None:
+        spoke = self._spokes.pop(name)
+        del self._metrics[spoke.cluster.title]
+        spoke.retired.set()
+
+    async def _retire_idle(self) -> None:
+        """Idle is no connection, and no request since the last look."""
+        seen: dict[Spoke, int] = {}
+        while True:
+            await asyncio.sleep(IDLE_SECONDS)
+            for name, spoke in list(self._spokes.items()):
+                if spoke.front.is_idle and seen.get(spoke) == spoke.cluster.ledger.requests:
+                    self._retire(name)
+            seen = {spoke: spoke.cluster.ledger.requests for spoke in self._spokes.values()}
+
+    def _reports(self) -> list[Report]:
+        """Also an empty one for each covered cluster that this controller has not connected to."""
+        empty = Ledger(time.time()).report(None, None, time.time())
+        reports = (
+            self._spokes[name].cluster.report()
+            if name in self._spokes
+            else msgspec.structs.replace(empty, remote_cluster=remote.title)
+            for name, remote in self._covered.items()
+        )
+        return sorted(reports, key=lambda report: report.remote_cluster)
