@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench install pins
+.PHONY: demo test test-pod lint bench install pins
 
 demo: install
 	$(BIN)/kube-discovery-proxy demo $(ARGS)
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# Needs root, and the programs that docs/architecture.md names.
+test-pod: install
+	$(BIN)/pytest tests/pod $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
