@@ -5,11 +5,13 @@ import platform
 import sys
 
 from kube_discovery_proxy.runtime import loop
-from tests.benchmark import discovery, memory, relay, table
+from tests.benchmark import discovery, finding, fleet, http1, http2, memory, routes, table
 
-PARTS = [relay.small_requests, relay.large_list, relay.watches, relay.churn]
+PARTS = [http2.small_requests, http2.large_list, http2.watches, http2.churn]
+PARTS += [http1.http1_requests, http1.http1_list, http1.http1_watches]
 PARTS += [discovery.many_crds, discovery.hanging_version]
-PARTS += [memory.idle, memory.flood, memory.applications]
+PARTS += [memory.idle, memory.flood, memory.applications, fleet.fleet, fleet.cold_start]
+PARTS += [finding.scan, finding.audit_log, finding.releases]
 
 parts = {part.__name__: part for part in PARTS}
 if unknown := set(sys.argv[1:]) - set(parts):
@@ -17,7 +19,7 @@ if unknown := set(sys.argv[1:]) - set(parts):
 for name in [name for name in os.environ if name.startswith("KUBE")]:
     del os.environ[name]
 loop.raise_open_file_limit()
-print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Kubernetes {relay.RELEASE}\n")
+print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Kubernetes {routes.RELEASE}\n")
 print(table.HEAD)
 for name in sys.argv[1:] or parts:
     loop.run(parts[name]())

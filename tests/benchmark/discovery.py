@@ -11,7 +11,8 @@ import structlog
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.benchmark import routes, table
-from tests.benchmark.relay import RELEASE, ROUNDS, latencies
+from tests.benchmark.http1 import ROUNDS, latencies
+from tests.benchmark.routes import RELEASE
 from tests.support.clients import call
 from tests.support.manifests import CRDS, crd, create
 from tests.support.rig import Rig

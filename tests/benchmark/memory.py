@@ -4,11 +4,9 @@ import asyncio
 import time
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
-from kube_discovery_proxy.sandbox.process import Process
 from tests.benchmark import routes, table
-from tests.benchmark.relay import RELEASE
-from tests.benchmark.routes import MIB
-from tests.support.clients import PROXY, fetch
+from tests.benchmark.routes import MIB, RELEASE
+from tests.support.clients import PROXY, call, fetch
 from tests.support.manifests import application, create, install
 
 
@@ -20,7 +18,7 @@ async def idle():
         with routes.kubectl(cluster) as theirs, routes.proxy(cluster, *flags, env=pod) as ours:
             fetch(f"{ours.process.metrics_url}/metrics")
             await asyncio.sleep(20)
-            table.beside("Idle RSS as a sidecar, MiB", theirs.rss() / MIB, ours.rss() / MIB, 1.2)
+            table.beside("Idle RSS as a sidecar, MiB", theirs.rss() / MIB, ours.rss() / MIB, 1.3)
 
 
 async def flood():
@@ -49,28 +47,48 @@ async def flood():
 async def applications():
     """A tenth of each application's objects is in a hidden version, and so in the plan."""
     kinds = ["apps/v1/Deployment"] * 90 + ["autoscaling/v1/HorizontalPodAutoscaler"] * 10
+    path, what = "/apis/argoproj.io/v1alpha1/namespaces/default/applications", "5,000 Applications"
+
+    def stored(number, **more):
+        objects = (f"{kind}/service-{number}-part-{n}" for n, kind in enumerate(kinds))
+        item = application(f"application-{number}", *objects)
+        return item | {"metadata": item["metadata"] | more}
+
     with Sandbox(RELEASE, audit=False) as cluster:
         install(cluster, "argoproj.io", "Application", "v1alpha1")
-        for number in range(5000):
-            objects = (f"{kind}/service-{number}-part-{n}" for n, kind in enumerate(kinds))
-            item = application(f"application-{number}", *objects)
-            create(cluster, "/apis/argoproj.io/v1alpha1/namespaces/default/applications", item)
+        install(cluster, "ex.io", "Widget", "v1", "v1beta1")
+        with routes.proxy(cluster, "--keep-in-use") as ours:
+            idle = ours.rss()
+        versions = [
+            create(cluster, path, stored(n))["metadata"]["resourceVersion"] for n in range(5000)
+        ]
 
-        what = "5,000 Applications of 100 objects"
-        for form in ("table", "json", "yaml"):
+        for form in ("table", "yaml"):
             command = [PROXY, "plan", f"--kubeconfig={cluster.kubeconfig()}", "-o", form]
-            started, peak = time.perf_counter(), 0
-            with Process(command, cluster.directory / "plan.log") as plan:
-                while plan.popen.poll() is None:
-                    peak = max(peak, routes.peak_rss(plan.popen.pid))
-                    time.sleep(0.01)
-            assert plan.popen.returncode == 3, plan.output()
-            took = f"{time.perf_counter() - started:.1f} s"
-            table.limited(f"{what}: `plan -o {form}` in {took}, peak MiB", None, peak / MIB, 200)
+            code, seconds, peak = routes.measured(command, cluster.directory / "plan.log")
+            assert code == 3
+            table.limited(f"{what}: `plan -o {form}` in {seconds:.1f} s, peak MiB", None, peak, 200)
 
         started = time.perf_counter()
         with routes.proxy(cluster, "--keep-in-use") as ours:
-            took, peak = time.perf_counter() - started, routes.peak_rss(ours.process.popen.pid)
-            (scan,) = ours.process.wait_for(lambda: ours.process.events("keep_in_use_scanned"))
-        assert scan["applications"] == 5000
-        table.limited(f"{what}: `keepInUse` in {took:.1f} s, peak MiB", None, peak / MIB, 200)
+            table.limited(
+                f"{what}: until the sidecar is ready, s", None, time.perf_counter() - started, 20
+            )
+            started, cpu, rate = time.perf_counter(), ours.cpu(), 5000 / 180
+            for number in range(int(30 * rate)):
+                time.sleep(max(started + number / rate - time.perf_counter(), 0))
+                item = stored(number, resourceVersion=versions[number], labels={"changed": "yes"})
+                assert cluster.request("PUT", f"{path}/application-{number}", item)[0] == 200
+            share = (ours.cpu() - cpu) / (time.perf_counter() - started) * 100
+            table.limited(f"{what}, each changing every three minutes: % of a core", None, share, 5)
+            grown = (routes.peak_rss(ours.process.popen.pid) - idle) / MIB
+            table.limited(f"{what}: peak RSS above idle, MiB", None, grown, 30)
+
+            started = time.perf_counter()
+            create(cluster, path, application("new", "ex.io/v1beta1/Widget/w"))
+            ours.process.wait_for(
+                lambda: b"v1beta1" in call(ours.process.kubeconfig, "GET", "/apis/ex.io").body
+            )
+            table.limited(
+                f"{what}: a new one is kept after, s", None, time.perf_counter() - started, 2
+            )

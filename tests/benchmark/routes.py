@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,18 +19,21 @@ from kube_discovery_proxy.sandbox.proxy import ProxyProcess
 from tests.support.clients import answers
 
 MIB = 1 << 20
+RELEASE = "1.34.3"
 
 
 @dataclass
 class Route:
     url: str
     token: str = ""
-    trust: object = None
+    authority: bytes = b""
     process: Process | None = None
+    proxy: str = ""
 
     async def connect(self):
-        url = URL(self.url)
-        streams = await asyncio.open_connection(url.host, url.port, ssl=self.trust, limit=MIB)
+        """In HTTP/1.1."""
+        url, trust = URL(self.url), tls.client_context(self.authority) if self.authority else None
+        streams = await asyncio.open_connection(url.host, url.port, ssl=trust, limit=MIB)
         return Connection(*streams, self.token)
 
     def cpu(self):
@@ -37,8 +41,22 @@ class Route:
         threads = Path(f"/proc/{self.process.popen.pid}/task").glob("*/schedstat")
         return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
 
+    def connections_to(self, port):
+        connections = psutil.Process(self.process.popen.pid).net_connections()
+        return sum(bool(each.raddr) and each.raddr.port == port for each in connections)
+
     def rss(self):
         return psutil.Process(self.process.popen.pid).memory_info().rss
+
+
+def measured(command, log):
+    """Run a command. Its exit code, its seconds, and its peak RSS in MiB."""
+    started, peak = time.perf_counter(), 0
+    with Process(command, log) as process:
+        while process.popen.poll() is None:
+            peak = max(peak, peak_rss(process.popen.pid))
+            time.sleep(0.01)
+    return process.popen.returncode, time.perf_counter() - started, peak / MIB
 
 
 def peak_rss(pid):
@@ -83,7 +101,7 @@ class Connection:
 
 
 def direct(cluster):
-    return Route(cluster.url, cluster.tokens["direct"], tls.client_context(cluster.authority.pem))
+    return Route(cluster.url, cluster.tokens["direct"], cluster.authority.pem)
 
 
 @contextmanager
@@ -104,5 +122,5 @@ def proxy(cluster, *flags, env=None):
     with ProxyProcess(directory, *upstream, *flags, env=env) as process:
         process.wait_for(lambda: answers(f"{process.metrics_url}/readyz"))
         user = yaml.safe_load(process.kubeconfig.read_text())["users"][0]["user"]
-        trust = tls.client_context((directory / "state/ca.crt").read_bytes())
+        trust = (directory / "state/ca.crt").read_bytes()
         yield Route(process.url, user.get("token", ""), trust, process)

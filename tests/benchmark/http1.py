@@ -1,4 +1,4 @@
-"""Small requests, a large list, and many watches."""
+"""With --no-http2, and a client that speaks HTTP/1.1."""
 
 import asyncio
 import time
@@ -8,17 +8,20 @@ from statistics import median
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.benchmark import routes, table
-from tests.benchmark.routes import MIB
+from tests.benchmark.routes import MIB, RELEASE
 from tests.support.manifests import config_map, create
 
-RELEASE = "1.34.3"
 ROUNDS = 9
 CONFIG_MAPS = "/api/v1/namespaces/{}/configmaps"
 SMALL = CONFIG_MAPS.format("default") + "/small"
 EVENTS = 5
 
 
-def _fill(cluster, namespace, objects):
+def proxy(cluster):
+    return routes.proxy(cluster, "--no-http2")
+
+
+def fill(cluster, namespace, objects):
     create(cluster, "/api/v1/namespaces", {"metadata": {"name": namespace}})
     for number in range(objects):
         create(cluster, CONFIG_MAPS.format(namespace), config_map(f"c{number}", "x" * 500_000))
@@ -34,22 +37,22 @@ async def latencies(connection, target, number, headers=None):
     return times
 
 
-async def small_requests():
+async def http1_requests():
     with Sandbox(RELEASE, audit=False) as cluster:
         create(cluster, CONFIG_MAPS.format("default"), config_map("small"))
-        with routes.kubectl(cluster) as theirs, routes.proxy(cluster) as ours:
+        with routes.kubectl(cluster) as theirs, proxy(cluster) as ours:
             for width in (1, 32):
                 cpu, p50 = await _rounds([routes.direct(cluster), theirs, ours], width)
                 where = "1 connection" if width == 1 else f"{width} connections"
-                table.beside(f"CPU per small GET, {where}, µs", *cpu, 2.25)
+                table.beside(f"HTTP/1.1: CPU per small GET, {where}, µs", *cpu, 2.25)
                 if width == 1:
                     added = (through - p50[0] for through in p50[1:])
-                    table.beside(f"p50 added to {p50[0]:.0f} µs direct, µs", *added, 2)
+                    table.beside(f"HTTP/1.1: p50 added to {p50[0]:.0f} µs direct, µs", *added, 2)
 
 
 async def _rounds(ways, width):
     """Short turns, so that a machine whose speed drifts treats all ways alike."""
-    rounds, requests = (100, 200) if width == 1 else (15, 1600)
+    rounds, requests = (50, 200) if width == 1 else (9, 1600)
     cpu, p50 = defaultdict(list), defaultdict(list)
     pools = [[await way.connect() for _ in range(width)] for way in ways]
     for _ in range(1 + rounds):
@@ -66,10 +69,10 @@ async def _rounds(ways, width):
     return ([median(values[1:]) * 1e6 for values in each.values()] for each in (cpu, p50))
 
 
-async def large_list():
+async def http1_list():
     with Sandbox(RELEASE, audit=False) as cluster:
-        target = _fill(cluster, "large", 100)
-        with routes.kubectl(cluster) as theirs, routes.proxy(cluster) as ours:
+        target = fill(cluster, "large", 100)
+        with routes.kubectl(cluster) as theirs, proxy(cluster) as ours:
             ways, cpu = (theirs, ours), defaultdict(list)
             idle = [way.rss() for way in ways]
             for way in ways:
@@ -82,40 +85,32 @@ async def large_list():
                     cpu[pace, way.url].append((way.cpu() - before) / size * 1e9)
                     connection.close()
             fast = (median(cpu[None, way.url]) for way in ways)
-            table.beside("CPU per MB of a 50 MB list, ms", *fast, 1.2)
+            table.beside("HTTP/1.1: CPU per MB of a 50 MB list, ms", *fast, 1.2)
             slow = (cpu[5 * MIB, way.url][0] for way in ways)
-            table.beside("The same, read at 5 MiB/s, ms", *slow, 1.2)
+            table.beside("HTTP/1.1: the same, read at 5 MiB/s, ms", *slow, 1.2)
             peaks = (routes.peak_rss(way.process.popen.pid) for way in ways)
             grown = ((peak - rss) / MIB for peak, rss in zip(peaks, idle, strict=True))
-            table.limited("Peak RSS growth over those lists, MiB", *grown, 10)
+            table.limited("HTTP/1.1: peak RSS growth over those lists, MiB", *grown, 10)
 
 
-async def watches():
+async def http1_watches():
     with Sandbox(RELEASE, audit=False) as cluster:
-        listed = _fill(cluster, "listed", 1)
+        listed = fill(cluster, "listed", 1)
         create(cluster, CONFIG_MAPS.format("default"), config_map("small"))
-        for number in (500, 5000):
+        for number in (500,):
             results = []
-            for start in (routes.kubectl, routes.proxy):
+            for start in (routes.kubectl, proxy):
                 with start(cluster) as way:
                     results.append(await _hold(cluster, way, listed, number))
             memory, opening, lost, answer = zip(*results, strict=True)
-            table.limited(f"{number:,} watches: RSS for each, KiB", *memory, 256)
-            table.limited(f"{number:,} watches: CPU for each, with its list, ms", *opening)
-            table.limited(f"{number:,} watches: events lost of {number * EVENTS:,}", *lost, 0)
-            table.limited(f"{number:,} watches: p50 of a GET meanwhile, ms", *answer)
-
-
-async def churn():
-    """Argo CD ends each of its watches after ten minutes, and opens it again."""
-    with Sandbox(RELEASE, audit=False) as cluster, routes.proxy(cluster) as ours:
-        listed, levels = _fill(cluster, "listed", 1), []
-        create(cluster, CONFIG_MAPS.format("default"), config_map("small"))
-        for _ in range(12):
-            await _hold(cluster, ours, listed, 500)
-            levels.append(routes.peak_rss(ours.process.popen.pid) / MIB)
-    what = "500 watches, reopened 11 times: peak RSS, MiB (target: as after one, +25%)"
-    table.limited(what, None, levels[-1], levels[1] * 1.25)
+            table.limited(f"HTTP/1.1, {number:,} watches: RSS for each, KiB", *memory, 256)
+            table.limited(
+                f"HTTP/1.1, {number:,} watches: CPU for each, with its list, ms", *opening
+            )
+            table.limited(
+                f"HTTP/1.1, {number:,} watches: events lost of {number * EVENTS:,}", *lost, 0
+            )
+            table.limited(f"HTTP/1.1, {number:,} watches: p50 of a GET meanwhile, ms", *answer)
 
 
 async def _hold(cluster, way, listed, number):

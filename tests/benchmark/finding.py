@@ -1,0 +1,80 @@
+"""`scan`, `report --audit-log` and Helm releases, on large inputs."""
+
+import base64
+import gzip
+import json
+import random
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from tests.benchmark import routes, table
+from tests.benchmark.routes import RELEASE
+from tests.support.clients import PROXY
+from tests.support.manifests import NEW_INGRESS, OLD_INGRESS, config_map, create
+
+
+async def scan():
+    """One file in a hundred has a finding."""
+    filler = yaml.safe_dump(config_map("a") | {"data": {f"key{n}": "value" for n in range(400)}})
+    results = []
+    for number in (2000, 20_000):
+        with tempfile.TemporaryDirectory() as folder:
+            for n in range(number):
+                (path := Path(folder, str(n // 100), f"{n}.yaml")).parent.mkdir(exist_ok=True)
+                path.write_text(f"{filler}---{NEW_INGRESS if n % 100 else OLD_INGRESS}")
+            results.append(routes.measured([PROXY, "scan", "-t1.32", folder], Path(folder, "log")))
+    (_, seconds, peak), (code, tenfold, peak_tenfold) = results
+    assert code == 3
+    table.limited(
+        "`scan` of 20,000 files of 6 kB, s (target: ten times that of 2,000)",
+        None,
+        tenfold,
+        10 * seconds,
+    )
+    table.limited("The same: peak MiB (target: as for 2,000, +10%)", None, peak_tenfold, 1.1 * peak)
+
+
+async def audit_log():
+    """The worst case for memory: every request is a different one, and is flagged."""
+    reference = {
+        "apiGroup": "batch",
+        "apiVersion": "v1beta1",
+        "resource": "cronjobs",
+        "name": "job-%d",
+    }
+    event = {"auditID": "%036d", "stage": "ResponseComplete", "verb": "get", "objectRef": reference}
+    event |= {"requestReceivedTimestamp": "2026-01-01T00:00:00.000000Z", "requestURI": "/" * 700}
+    line = json.dumps(event) + "\n"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        (path := Path(folder, "audit.log")).open("w") as file,
+    ):
+        file.writelines(line % (n, n) for n in range(10**9 // len(line % (0, 0))))
+        file.flush()
+        code, seconds, peak = routes.measured(
+            [PROXY, "report", "-t1.25", "--audit-log", path], Path(folder, "log")
+        )
+    assert code == 3
+    table.limited(f"1 GB of audit log in {seconds:.0f} s: peak MiB", None, peak, 150)
+
+
+async def releases():
+    """Each has 100 objects, one of them in a removed version, and 50 kB of chart."""
+    manifest = "---".join([OLD_INGRESS, *[NEW_INGRESS] * 99])
+    release = {"manifest": manifest, "chart": random.Random(0).randbytes(25_000).hex()}
+    stored = base64.b64encode(gzip.compress(json.dumps(release).encode())).decode()
+    with Sandbox(RELEASE, audit=False) as cluster:
+        for n in range(2000):
+            labels = {"owner": "helm", "name": f"r{n}", "version": "1", "status": "deployed"}
+            item = {
+                "metadata": {"name": f"r{n}", "labels": labels},
+                "stringData": {"release": stored},
+            }
+            create(cluster, "/api/v1/namespaces/default/secrets", item)
+        command = [PROXY, "plan", f"--kubeconfig={cluster.kubeconfig()}"]
+        code, seconds, peak = routes.measured(command, cluster.directory / "plan.log")
+    assert code == 3
+    table.limited(f"2,000 Helm releases: `plan` in {seconds:.0f} s, peak MiB", None, peak, 150)

@@ -1,0 +1,75 @@
+"""Many remote clusters behind one sidecar. Each has a Secret of its own, for the one apiserver."""
+
+import base64
+import json
+import time
+from statistics import median
+
+from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from tests.benchmark import goclient, routes, table
+from tests.benchmark.http1 import EVENTS
+from tests.benchmark.http2 import hold
+from tests.benchmark.routes import RELEASE, Route
+from tests.support.fleet import SECRETS, b64, cluster_secret, config_of
+from tests.support.manifests import create
+
+
+def _register(cluster, number):
+    create(cluster, "/api/v1/namespaces", {"metadata": {"name": "argocd"}})
+    config = {
+        "bearerToken": cluster.tokens["direct"],
+        "tlsClientConfig": {"caData": b64(cluster.authority.pem)},
+    }
+    for n in range(number):
+        create(cluster, SECRETS, cluster_secret(f"c{n}", cluster.url, config))
+
+
+def _routed(cluster, ours):
+    get = "--context=argocd-settings", "get", "--raw", SECRETS
+    secrets = json.loads(cluster.kubectl(*get, kubeconfig=ours.process.kubeconfig).stdout)["items"]
+    return [
+        Route(
+            cluster.url,
+            c["bearerToken"],
+            base64.b64decode(c["tlsClientConfig"]["caData"]),
+            proxy=c["proxyUrl"],
+        )
+        for c in map(config_of, secrets)
+    ]
+
+
+async def fleet():
+    with Sandbox(RELEASE, audit=False) as cluster, goclient.started() as order:
+        _register(cluster, 100)
+        with routes.proxy(cluster, "--remote-cluster=*", "--keep-in-use") as ours:
+            spokes = _routed(cluster, ours)
+            before = ours.rss() / routes.MIB
+            total, _, _, _, lost, _ = hold(cluster, order, ours, 200, through=spokes)
+    table.limited("With remoteClusters, before any is connected: RSS, MiB", None, before)
+    table.limited("100 clusters of 200 watches: total RSS, MiB", None, total, 400)
+    table.limited(f"100 clusters of 200 watches: events lost of {20_000 * EVENTS:,}", None, lost, 0)
+
+
+async def cold_start():
+    def sweep(ways):
+        with goclient.started() as order:
+            started = time.perf_counter()
+            order("sweep", *ways)
+            return time.perf_counter() - started
+
+    with Sandbox("1.21.2", audit=False) as cluster:
+        _register(cluster, 20)
+        direct, proxied = [], []
+        # The client keeps a transport for each route, as Argo CD does for each cluster.
+        apart = [
+            Route(cluster.url, cluster.tokens["direct"], cluster.authority.pem + b"\n" * n)
+            for n in range(20)
+        ]
+        for _ in range(3):
+            direct.append(sweep(apart))
+            with routes.proxy(cluster, "--remote-cluster=*", "--keep-in-use") as ours:
+                proxied.append(sweep(_routed(cluster, ours)))
+    what = (
+        f"Cold start of 20 clusters on 1.21.2, s (direct: {median(direct):.2f}; target: twice that)"
+    )
+    table.limited(what, None, median(proxied), 2 * median(direct))
