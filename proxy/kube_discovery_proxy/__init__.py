@@ -2,21 +2,29 @@
 
 A request goes one way, and `server.handler` shows all of it:
 
+    come in        server.front, by HTTP/2 or HTTP/1.1; remote.port for a remote cluster
     authenticate   server.identity
     classify       core.request
-    decide         core.flags, by the verdicts of core.verdicts and the table of core.lifecycle
+    decide         core.flagging, by the verdicts of core.verdicts and the table of core.lifecycle
     filter         server.discovery with core.discovery, for /api and /apis
     or relay       server.relay, or server.tunnel for exec and port-forward
-    record         telemetry.logs, telemetry.metrics, core.report
+    record         server.recorder, into telemetry and core.report
 
 Each layer imports only those below it:
 
-    commands       serve, run, plan, report, init, demo
+    commands       flags and output: serve, run, plan, scan, report, init, demo
     sandbox        a throwaway real apiserver, for the demo and the tests
+    remote         Argo CD's cluster Secrets, the changed view of them, and CONNECT
     server         the listeners, and what they do with a request
-    upstream       the apiserver: how to reach it, and all that is known of it (upstream.cluster)
+    cluster        one cluster's state, and the supervised loops that keep it current
+    sources        where uses of APIs are found: applications, releases, charts, files, audit logs
+    upstream       transport to an apiserver
+    credentials    kubeconfigs, plugins, OIDC, the service account
     telemetry      logs and metrics
+    runtime        the event loop, HTTP/2, and every unpromised use of a library
     core           values in, values out; no I/O
+
+docs/configuration.md defines the words sweep, target and twin.
 """
 
 import sys
@@ -24,6 +32,6 @@ import sys
 from kube_discovery_proxy.released import OldNames
 
 NAME = "kube-discovery-proxy"
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 sys.meta_path.append(OldNames())

@@ -1,32 +1,135 @@
-"""What a large cluster and a real controller do to 80 columns."""
+"""Whole tables, at 80 columns."""
 
 from dataclasses import replace
 
+import msgspec
+
 from kube_discovery_proxy.commands import plan_table, report_table
 from kube_discovery_proxy.core import flagging, plan
+from kube_discovery_proxy.core.applications import Application
 from kube_discovery_proxy.core.plan.usage import Usage
 from kube_discovery_proxy.core.report import Caller, Ledger
 from kube_discovery_proxy.core.request import classify
+from tests.support.manifests import application
 from tests.support.served import judge
+
+CALLER = Caller(
+    "system:serviceaccount:argocd:argocd-application-controller",
+    "argocd-application-controller/v3.6.0 (linux/amd64)",
+)
+
+
+def reported(path, policy=""):
+    info, ledger, judged = classify("GET", path), Ledger(0), judge(policy)
+    for denied in (False, False, True):
+        ledger.requests += 1
+        ledger.record(
+            info.api, info, replace(flagging.flag(judged, info.api), denied=denied), CALLER, 0
+        )
+    return ledger.report(judged.server, judged.target, 300)
+
+
+def test_a_plan(capsys):
+    usage = Usage("", lambda kind: True)
+    items = (
+        application("shop", "extensions/v1beta1/Ingress/web", source="Helm"),
+        application("new", error="ComparisonError"),
+    )
+    usage.add([msgspec.convert(item, Application) for item in items])
+    plan_table.show(plan.make(judge("keepInUse: true").depending_on(usage.needs()), usage, ""))
+    assert capsys.readouterr().out == (
+        """\
+Blocked: 1 thing to fix for the upgrade from 1.21 to 1.22.
+  1 application read, in mode preferred. See also "Not read" below.
+
+Rewrite extensions/v1beta1/Ingress as networking.k8s.io/v1/Ingress
+  extensions/v1beta1 Ingress is removed in v1.22.
+  APPLICATION        OBJECTS
+  Application /shop  default/web
+
+Why discovery shows more than the mode asks
+  - Every version stays, because the status of Application /new
+    (ComparisonError) does not tell what it uses. Mend the application or delete
+    it. This ends once it is compared without error.
+  - Every version stays, because Application /new and 1 other may render a
+    chart, which may test for any of them. To hide more, use the policy that
+    `plan --charts -o config` prints.
+  - extensions/v1beta1/Ingress is listed and watched, because Application /shop
+    uses it. Sync it as networking.k8s.io/v1/Ingress, and then restart the
+    controller's pod.
+
+Discovery does not change.
+
+Not read
+  - Application /new: its status does not tell what it uses (ComparisonError).
+
+What a plan cannot see
+  - Hooks that are neither live nor in the last sync: an application's status
+    does not list them.
+"""
+    )
 
 
 def test_hundreds_of_changes_leave_the_verdict_in_sight(capsys):
     served = {f"group{n}.io": {"v1": ["widgets"], "v1beta1": ["widgets"]} for n in range(300)}
-    plan_table.show(plan.make(judge("", served), Usage(""), ""))
-    output = capsys.readouterr().out
-    assert "And 270 more; -o json lists all." in output
-    assert len(output.splitlines()) < 80
+    plan_table.show(plan.make(judge("{keepInUse: true}", served, in_use={}), Usage(""), ""))
+    changes = "".join(
+        f"  group{n}.io/v1beta1: hidden, v1 is preferred\n      Widget\n" for n in range(30)
+    )
+    assert capsys.readouterr().out.replace(changes, "CHANGES\n") == (
+        """\
+Nothing that was read blocks the upgrade from 1.21 to 1.22.
+  0 applications read, in mode preferred.
+
+What changes in discovery
+CHANGES
+  And 270 more; -o json lists all.
+
+What a plan cannot see
+  - Hooks that are neither live nor in the last sync: an application's status
+    does not list them.
+"""
+    )
 
 
-def test_a_controllers_names_are_not_broken_across_lines(capsys):
-    user = "system:serviceaccount:argocd:argocd-application-controller"
-    caller = Caller(user, "argocd-application-controller/v3.6.0 (linux/amd64)")
-    info, ledger = classify("GET", "/apis/extensions/v1beta1/ingresses"), Ledger(0)
-    flag = flagging.flag(judge(), info.api)
-    for denied in (False, False, True):
-        ledger.record(info.api, info, replace(flag, denied=denied), caller, 0)
-    report_table.show(ledger.report(judge().server, judge().target, 0), stderr=False)
-    output = capsys.readouterr().out
-    for whole in (user, "argocd-application-controller/v3.6.0", "3 list (1 denied)"):
-        assert whole in output
-    assert max(map(len, output.splitlines())) <= 80
+def test_a_report_does_not_break_a_controllers_names_across_lines(capsys):
+    report_table.show(reported("/apis/extensions/v1beta1/ingresses"), stderr=False)
+    assert capsys.readouterr().out == (
+        """\
+Replace extensions/v1beta1/ingresses with networking.k8s.io/v1/Ingress
+  Removed in 1.22. 2 forwarded, 1 denied.
+  First seen 1970-01-01 00:00 UTC, last 1970-01-01 00:00 UTC.
+  - argocd-application-controller/v3.6.0 as
+    system:serviceaccount:argocd:argocd-application-controller
+      3 list (1 denied)
+  Lists and watches that name no object, as a sweep makes: 3
+
+Blocked: 1.22 removes extensions/v1beta1/ingresses.
+  This spans 5 minutes, from 1970-01-01 00:00 UTC.
+  GKE can resume automatic upgrades on 1970-01-31 00:00 UTC.
+  AKS can allow the upgrade on 1970-01-01 12:00 UTC.
+  Any further call to an API that the target removes puts both off.
+  This covers only callers that go through the proxy, and only since it started.
+"""
+    )
+
+
+def test_a_vendors_removal_is_not_the_targets_and_has_no_clouds_dates(capsys):
+    report_table.show(
+        reported("/apis/ex.io/v1beta1/widgets/w", "removals: [ex.io/v1beta1]"), stderr=False
+    )
+    assert capsys.readouterr().out == (
+        """\
+Replace ex.io/v1beta1/widgets with ex.io/v1/Widget
+  Removed by its vendor. 2 forwarded, 1 denied.
+  First seen 1970-01-01 00:00 UTC, last 1970-01-01 00:00 UTC.
+  - argocd-application-controller/v3.6.0 as
+    system:serviceaccount:argocd:argocd-application-controller
+      3 get (1 denied)
+  Objects: w
+
+Blocked: a vendor removes ex.io/v1beta1/widgets.
+  This spans 5 minutes, from 1970-01-01 00:00 UTC.
+  This covers only callers that go through the proxy, and only since it started.
+"""
+    )

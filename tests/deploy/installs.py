@@ -95,7 +95,7 @@ def _from_chart(directory, mode, remote):
 
 def _from_operator(directory, mode, remote):
     patch = (DEPLOY / "operator/patch.yaml").read_text()
-    patch = patch.replace("kube-discovery-proxy:0.1.0", IMAGE, 1)
+    patch = patch.replace("kube-discovery-proxy:0.2.0", IMAGE, 1)
     patch = patch.replace("value: preferred", f"value: {mode or 'preferred'}")
     resource = {"apiVersion": "argoproj.io/v1beta1", "kind": "ArgoCD", "metadata": {"name": "a"}}
     resource |= yaml.safe_load(patch)

@@ -43,7 +43,7 @@ def test_a_release_blocks_and_after_the_advised_steps_survives_the_upgrade(tmp_p
             flags = "--install", f"--namespace={name}", "--create-namespace", "--set=a=s3cret"
             return helm(old.kubeconfig(), "upgrade", name, directory, *flags, **options)
 
-        for name in ("advised", "ignored"):
+        for name in ("advised", "hasty", "ignored"):
             upgrade(name, OLD_INGRESS)
         in_config_maps = "install", "maps", chart(tmp_path / "maps", OLD_INGRESS)
         run(
@@ -56,7 +56,17 @@ def test_a_release_blocks_and_after_the_advised_steps_survives_the_upgrade(tmp_p
         assert "even after the chart is fixed" in " ".join(table.split())
         assert max(map(len, table.splitlines())) <= 80
 
-        upgrade("advised", NEW_INGRESS)
+        def uid(namespace):
+            get = "get", "ingress/shop", f"-n={namespace}", "-ojsonpath={.metadata.uid}"
+            return old.kubectl(*get, check=False).stdout
+
+        before, keep = uid("advised"), "helm.sh/resource-policy=keep"
+        assert keep in table
+        old.kubectl("annotate", "-n=advised", "ingress/shop", keep)
+        for name in ("advised", "hasty"):
+            upgrade(name, NEW_INGRESS)
+        old.kubectl("annotate", "-n=advised", "ingress/shop", "helm.sh/resource-policy-")
+        assert (uid("advised"), uid("hasty")) == (before, "")
         result = cli(*plan_of(old), "-ojson", code=3)
         assert list(json.loads(result.stdout)["uses"][0]["applications"]) == [
             "Helm release ignored/ignored",
@@ -69,6 +79,7 @@ def test_a_release_blocks_and_after_the_advised_steps_survives_the_upgrade(tmp_p
         old.stop()
         old.start("1.22.4")
         upgrade("advised", NEW_INGRESS)
+        assert uid("advised") == before
         assert "no matches for kind" in upgrade("ignored", NEW_INGRESS, code=1).stderr
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 
+import h11
 import pytest
 from hyperframe import frame as frames
 
@@ -127,6 +128,45 @@ async def test_the_proxys_certificate_and_a_caller_without_it_share_no_connectio
     await rig.get(POD, token="callers-own")
     own, callers = rig.upstream.requests[0], rig.upstream.seen(POD)[0]
     assert (own.peer, callers.peer, own.link is callers.link) == ("CN=a", None, False)
+
+
+async def test_a_caller_who_breaks_the_protocol_takes_no_upstream_connection_with_it(rig):
+    rig.upstream.routes[PODS] = watching
+    await rig.start()
+    good = await watch(await rig.connect())
+    for _ in range(30):
+        bad = await watch(await rig.connect())
+        bad.link.put(frames.WindowUpdateFrame(0, (1 << 31) - 1))
+        for exchange in rig.upstream.seen(PODS):
+            exchange.write_chunk(b"event")
+        assert await good.piece() == b"event"
+        await bad.closed()
+
+
+@pytest.mark.protocols("h2-h1", "h2-h2")
+async def test_the_end_of_a_body_that_is_reset_at_once_does_not_arrive_without_its_middle(rig):
+    bodies = asyncio.Queue()
+
+    async def take(exchange):
+        bodies.put_nowait(await exchange.piece())
+        try:
+            bodies.put_nowait(await exchange.body())
+        except (OSError, h11.RemoteProtocolError):
+            bodies.put_nowait("cut")
+            raise
+
+    rig.upstream.routes[POD] = take
+    await rig.start()
+    client = await rig.connect()
+    client.send("PUT", POD, {"Transfer-Encoding": "chunked"})
+    client.write(b"start")
+    assert await bodies.get() == b"start"
+    last = (
+        frames.DataFrame(1, b"middle", flags=["END_STREAM"]),
+        frames.RstStreamFrame(1, wire2.CANCEL),
+    )
+    client.link.writer.write(b"".join(frame.serialize() for frame in last))
+    assert await bodies.get() in ("cut", b"middle")
 
 
 def rapid_resets(client):

@@ -200,8 +200,8 @@ class Cluster:
             self.log.info("cluster_read", server=str(server), target=str(self.judge.target))
             for rule in policy.unmatched(self.judge.catalog):
                 self.log.warning("rule_matches_nothing", rule=rule.text)
-            for doubt in advice.warnings(policy, self.judge.catalog):
-                self.log.warning("rule_warning", **doubt._asdict())
+            for rule_warning in advice.warnings(policy, self.judge.catalog):
+                self.log.warning("rule_warning", **rule_warning._asdict())
         self._read_once.set()
         self.current, self.problem = True, None
         if self.ready.is_set():

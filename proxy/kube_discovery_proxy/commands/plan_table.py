@@ -9,17 +9,11 @@ from kube_discovery_proxy.core.plan import Outcome, Plan, Sweep, Use
 from kube_discovery_proxy.core.plan.callers import RequestCount
 from kube_discovery_proxy.core.plan.charts import ChartTest
 from kube_discovery_proxy.core.plan.crds import StoredVersion
-from kube_discovery_proxy.core.plan.usage import Origin
 from kube_discovery_proxy.core.release import Release
 from kube_discovery_proxy.core.verdicts import Remover
 
 # A cluster with hundreds of CRDs would push what the user must do off the screen.
 MAX_CHANGES = 30
-_STORED_MANIFEST = (
-    "Once it is gone, the manifest that Helm has stored fails `helm upgrade`, even after the chart "
-    "is fixed. Run `helm upgrade` with the fixed chart first. If it is gone already, the "
-    "mapkubeapis plugin rewrites the stored manifest."
-)
 
 
 def show(plan: Plan) -> None:
@@ -98,8 +92,8 @@ def _sweep(screen: Screen, sweep: Sweep) -> None:
 def _use(screen: Screen, use: Use) -> None:
     screen.rewrite(use.api, use.replacement, use.problem, blocks=use.blocks)
     screen.line(f"{use.message}.")
-    if use.found_in == Origin.RELEASE and use.problem == "removed":
-        screen.line(_STORED_MANIFEST)
+    if use.remedy:
+        screen.line(use.remedy)
     if use.breaks:
         screen.line("Under this policy these stop syncing; `-o config` prints one that keeps them.")
     listed = list(use.applications.items())[:MAX_LISTED]
@@ -110,7 +104,7 @@ def _use(screen: Screen, use: Use) -> None:
 
 def _stored(screen: Screen, stored: StoredVersion) -> None:
     screen.action(f"Migrate the objects of {stored.crd} off {stored.version}", blocks=stored.blocks)
-    screen.line(f"{stored.message}. Until it does not, the CRD cannot drop that version.")
+    screen.line(f"{stored.message}. So the CRD cannot drop that version.")
     if len(stored.steps) > 1:
         screen.line("Write every object back, if there are any, and then clear the status:")
     for step in stored.steps:

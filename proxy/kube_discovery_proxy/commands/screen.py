@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -80,8 +79,14 @@ class Screen:
             table.add_column(column.upper(), overflow="fold")
         for row in rows:
             table.add_row(*(Text(printable(str(cell))) for cell in row))
-        indented = Padding(table, (0, 0, 0, 2), expand=False)
-        self._console.print(indented, width=self._width)
+        for segments in self._console.render_lines(
+            table, self._console.options.update_width(self._width - 2), pad=False
+        ):
+            line = Text.assemble(
+                "  ", *((segment.text, segment.style or "") for segment in segments)
+            )
+            line.rstrip()
+            self._console.print(line, soft_wrap=True)
 
 
 def some(names: Sequence[str], limit: int = MAX_LISTED) -> str:

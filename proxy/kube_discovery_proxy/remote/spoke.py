@@ -91,7 +91,8 @@ class Spoke:
             request = Edited.of(request)._replace(raw_path=request.raw_path[len(self._prefix) :])
         if not isinstance(self._identity, Borrowed):
             return await self._handler.answer(request)
-        if self._identity.latest is None and (refusal := await self._try_credentials(request)):
+        unread = self.cluster.judge.server is None
+        if unread and (refusal := await self._try_credentials(request)):
             return status_response(refusal)
         reply = await self._handler.answer(request)
         if reply.status == 401:

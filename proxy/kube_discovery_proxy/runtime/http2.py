@@ -6,6 +6,7 @@ that stalls holds one window of memory, and holds up no other stream.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, cast
 
@@ -127,24 +128,24 @@ class Stream:
         if self._error:
             sink.reset()
 
-    def respond(
-        self, status: int, fields: Fields, *, end: bool = False, hold: bool = False
-    ) -> None:
+    def respond(self, status: int, fields: Fields, *, hold: bool = False) -> None:
         """With `hold`, the head may wait for the body, so that both leave in one write."""
-        if not self.closed:
-            engine, head = self._connection.engine, [(b":status", b"%d" % status), *fields]
+        connection, head = self._connection, [(b":status", b"%d" % status), *fields]
+        if self.closed:
+            return
+        with connection.alive:
             if status < 200:
-                engine.send_informational_response(self._id, head)
+                connection.engine.send_informational_response(self._id, head)
             else:
-                engine.send_response(self._id, head, end_stream=end)
-                self._writable = not end
-            if not hold:
-                self._connection.flush_soon()
+                connection.engine.send_response(self._id, head)
+        if not hold:
+            connection.flush_soon()
 
     def send(self, data: bytes, *, end: bool = False) -> None:
-        if self._writable and not self._connection.closed:
+        if self._writable:
             self._writable = not end
-            self._connection.engine.send_data(self._id, data, end_stream=end)
+            with self._connection.alive:
+                self._connection.engine.send_data(self._id, data, end_stream=end)
             self._connection.flush_soon()
 
     async def drain(self) -> None:
@@ -156,9 +157,10 @@ class Stream:
             await self._writer
 
     def reset(self, code: int = ErrorCode.INTERNAL_ERROR) -> None:
-        if not (self.closed or self._connection.closed):
+        if not self.closed:
             self._writable = False
-            self._connection.engine.reset_stream(self._id, code)
+            with self._connection.alive:
+                self._connection.engine.reset_stream(self._id, code)
             self._connection.flush_soon()
 
     def cancel(self) -> None:
@@ -169,11 +171,17 @@ class Stream:
         self._fail(StreamError())
 
     def discard(self) -> None:
-        self._pieces.clear()
+        if self._pieces:  # what is left must not look whole
+            self._pieces.clear()
+            self._ended = False
+            self._fail(StreamError())
         self._acknowledge(self._unacknowledged)
 
     def _received(self, data: bytes, end: bool) -> None:
         self._unacknowledged += len(data)
+        if self._error:  # cancelled, but the connection's window must still get these bytes back
+            self._acknowledge(len(data))
+            return
         self._ended = end
         if self._sink:
             self._pass_on(data)
@@ -195,9 +203,10 @@ class Stream:
             _wake(self._writer)
 
     def _acknowledge(self, amount: int) -> None:
-        if amount > 0 and not self._connection.closed:
+        if amount > 0:
             self._unacknowledged -= amount
-            self._connection.engine.acknowledge_received_data(amount, self._id)
+            with self._connection.alive:
+                self._connection.engine.acknowledge_received_data(amount, self._id)
             if amount >= _CREDIT_BYTES:  # less goes out with the next write
                 self._connection.flush_soon()
 
@@ -232,6 +241,10 @@ def _wake(waiter: asyncio.Future[None] | None) -> None:
 
 
 class Connection(asyncio.Protocol):
+    # An engine that is ending takes no more calls. Its streams are closed in a moment, and until
+    # then the error must not reach the other connection, in whose callback this may be running.
+    alive = suppress(ngh2.ConnectionStateError)
+
     def __init__(self, role: ngh2.Role, settings: dict[int, int]) -> None:
         self.engine = ngh2.Connection(role, _CONFIGURATION)
         self.engine.initiate_connection({Setting.INITIAL_WINDOW_SIZE: WINDOW_BYTES, **settings})
@@ -262,6 +275,8 @@ class Connection(asyncio.Protocol):
             return
         self._dispatch()
         if not self.closed and self.engine.want_write:
+            if self._paused and not self.engine.want_read:
+                self.abort()  # it has broken the protocol, and does not even read the GOAWAY
             self.flush_soon()
 
     def pause_writing(self) -> None:
@@ -281,9 +296,9 @@ class Connection(asyncio.Protocol):
 
     def go_away(self) -> None:
         """Take no new stream, and close once the open ones have ended."""
-        if not self.closed:
+        with self.alive:
             self.engine.send_goaway()
-            self.flush_soon()
+        self.flush_soon()
 
     def flush_soon(self) -> None:
         """One write, for all that the streams send in this turn of the loop."""
@@ -311,8 +326,6 @@ class Connection(asyncio.Protocol):
 
     def _dispatch(self) -> None:
         events: list[Any] = self.engine.events()
-        if events and type(events[-1]) is ngh2.ConnectionClosed:
-            self.closed = True  # the engine takes no more calls, not even for the events before it
         for event in events:
             kind = type(event)
             if kind is ngh2.DataReceived:
@@ -321,6 +334,8 @@ class Connection(asyncio.Protocol):
             elif kind is ngh2.StreamClosed:
                 if stream := self.streams.pop(event.stream_id, None):
                     stream._close(event.error_code)
+            elif kind is ngh2.ConnectionClosed:
+                self.closed = True
             elif kind is ngh2.TrailersReceived:  # dropped, as in HTTP/1.1
                 if stream := self.streams.get(event.stream_id):
                     stream._received(b"", True)
@@ -384,7 +399,7 @@ class ClientConnection(Connection):
     @property
     def has_room(self) -> bool:
         """Past the peer's limit, the engine would queue a request behind the watches for ever."""
-        return len(self.streams) < self._limit and not self.closed
+        return len(self.streams) < self._limit and not self.closed and self.engine.can_send_request
 
     @property
     def usable(self) -> bool:
@@ -423,7 +438,8 @@ class ClientConnection(Connection):
             self.abort()
             return
         if pinged := not self._heard:
-            self.engine.ping()
+            with self.alive:
+                self.engine.ping()
             self.flush_soon()
         self._heard = self._used = False
         self._timer = self._loop.call_later(self._check_seconds, self._check, pinged, idle)

@@ -89,6 +89,7 @@ def is_current(certificate: x509.Certificate) -> bool:
 
 
 def brought(certificate_file: Path, key_file: Path, host: str) -> Serving:
+    """Check and load the certificate that the user has brought, by --tls-cert-file."""
     try:
         chain = tls.certificates_in(certificate_file.read_bytes())
         leaf = x509.load_pem_x509_certificate(chain)

@@ -20,7 +20,7 @@ from kube_discovery_proxy.core.plan.effects import Change as Change
 from kube_discovery_proxy.core.plan.effects import Sweep as Sweep
 from kube_discovery_proxy.core.plan.usage import Origin, Usage
 from kube_discovery_proxy.core.plan.uses import Use as Use
-from kube_discovery_proxy.core.plan.uses import api_of, judge_use
+from kube_discovery_proxy.core.plan.uses import api_of, judge_use, remedy_for_release
 from kube_discovery_proxy.core.policy import Mode, Policy, advice
 from kube_discovery_proxy.core.policy import file as policyfile
 from kube_discovery_proxy.core.policy.rules import Rule
@@ -135,6 +135,7 @@ def _uses(judge: Judge, usage: Usage) -> Iterator[Use]:
         for kind, places in sorted(found.items()):
             if use := judge_use(judged_by, kind, places, deprecated):
                 use.found_in = origin
+                use.remedy = remedy_for_release(kind, use) if origin is Origin.RELEASE else ""
                 yield use
 
 

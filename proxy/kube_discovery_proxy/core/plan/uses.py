@@ -12,6 +12,16 @@ from kube_discovery_proxy.core.lifecycle import Lifecycle
 from kube_discovery_proxy.core.release import reached
 from kube_discovery_proxy.core.verdicts import SHOWN, Judge, Remover, State, Verdict
 
+_STORED_MANIFEST = (
+    "Once it is gone, the manifest that Helm has stored fails `helm upgrade`, even after the chart "
+    "is fixed. So run `helm upgrade` with the fixed chart first. If it is gone already, the "
+    "mapkubeapis plugin rewrites the stored manifest."
+)
+_SAME_OBJECT = (
+    "Helm takes the old group's object for another one, and deletes it under both names. Annotate "
+    "each live object with helm.sh/resource-policy=keep before that upgrade, and remove that after."
+)
+
 
 class Use(msgspec.Struct):
     """An API that applications should stop using."""
@@ -32,6 +42,8 @@ class Use(msgspec.Struct):
     deprecated: bool = False
     # application, release or file
     found_in: str = "application"
+    # What to do besides rewriting it.
+    remedy: str = ""
 
     @property
     def blocks(self) -> bool:
@@ -76,6 +88,11 @@ def judge_use(
         or reached(flag.deprecated_in, judge.server)
         or judge.is_twin(api),
     )
+
+
+def remedy_for_release(kind: Kind, use: Use) -> str:
+    is_twin = lifecycle.BY_KIND.get(kind) in lifecycle.TWINS
+    return " ".join([_STORED_MANIFEST] * (use.problem == "removed") + [_SAME_OBJECT] * is_twin)
 
 
 def _no_longer_served(judge: Judge, kind: Kind) -> bool:
