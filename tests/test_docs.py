@@ -39,7 +39,7 @@ def test_every_metric_and_log_event_is_listed_and_no_other():
     events = re.findall(r'(?:log\.(?:info|warning|error)|write)\(\s*"(\w+)"', source)
     metrics = re.findall(rf"# TYPE {PREFIX}(\w+)", Metrics().exposition().decode())
     listed = re.findall(r"^\| `(\w+)` \|", page("metrics-and-logs.md"), re.MULTILINE)
-    assert sorted(listed) == sorted({*events, *metrics})
+    assert sorted(listed) == sorted([*set(events), *metrics])
 
 
 @pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)

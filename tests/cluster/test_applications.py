@@ -87,6 +87,7 @@ async def test_discovery_waits_for_the_first_scan_but_not_for_ever(rig, argo, mo
     assert not waiting.done()
     monkeypatch.setattr(handler, "FIRST_SCAN_SECONDS", 0.1)
     assert OLD_WIDGETS in await rig.offer()
+    assert causes(rig) == ["scan_pending"]
     release.set()
     assert OLD_WIDGETS not in await waiting
 

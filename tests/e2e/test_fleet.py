@@ -255,3 +255,17 @@ def test_a_cluster_that_cannot_be_reached_is_named_and_harms_no_other(hub, spoke
     assert "unknown authority; set caData in the Secret untrusted" in found["untrusted"]["remedy"]
     assert metric(proxy, "cluster_unreachable", remote_cluster="down", cause="connect") == 1
     assert max(map(len, cli("report", "--url", proxy.metrics_url).stdout.splitlines())) <= 80
+
+
+def test_a_cluster_that_is_limited_to_a_namespace(hub, spoke, serve):
+    spoke.kubectl("create", "role", "maps", "--verb=list", "--resource=configmaps")
+    spoke.kubectl("create", "rolebinding", "maps", "--role=maps", "--user=nobody")
+    secret = cluster_secret("limited", spoke.url, by_token(spoke, "nobody"))
+    secret["data"]["namespaces"] = b64(b"default")
+    create(hub, SECRETS, secret)
+    proxy = serve(hub, "--remote-cluster=*", "--keep-in-use")
+    assert read(hub, proxy, "limited", ROUTE)["data"]["namespaces"] == b64(b"default")
+    client = routed(hub, proxy, "limited")
+    spoke.kubectl("get", "configmaps", kubeconfig=client)
+    assert "extensions/" not in spoke.kubectl("api-versions", kubeconfig=client).stdout
+    assert not proxy.events("upstream_error")

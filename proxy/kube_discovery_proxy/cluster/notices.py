@@ -35,6 +35,8 @@ class Notices:
         if judge is not self._last_offered:
             self._last_offered = judge
             self._twins |= hiding_less.swept_twins(judge)
+            if judge.needs.pending:  # the scan may still be hanging, and so have said nothing
+                self.update(judge)
 
     def update(self, judge: Judge) -> None:
         for key, application in sorted((judge.in_use or {}).items()):

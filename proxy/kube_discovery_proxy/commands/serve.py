@@ -116,6 +116,7 @@ async def _serve(
             if not valid:
                 proxy.cluster.notices.add(hiding_less.BAD_POLICY)
             gc.freeze()  # what has been imported never becomes garbage
+            gc.set_threshold(5000)  # or the objects of 32 requests in flight would keep it busy
             delay = delay if await stop == signal.SIGTERM else 0
             log.info("stopping", delay=delay)
             await asyncio.sleep(delay)

@@ -168,13 +168,13 @@ class Stream:
         self._sink = None
         self.reset(ErrorCode.CANCEL)
         self.discard()
-        self._fail(StreamError())
+        self._fail()
 
     def discard(self) -> None:
         if self._pieces:  # what is left must not look whole
             self._pieces.clear()
             self._ended = False
-            self._fail(StreamError())
+            self._fail()
         self._acknowledge(self._unacknowledged)
 
     def _received(self, data: bytes, end: bool) -> None:
@@ -213,15 +213,15 @@ class Stream:
     def _close(self, code: int) -> None:
         self.closed, self._writable, self._source = True, False, None
         refused = code == ErrorCode.REFUSED_STREAM and self.head is None
-        self._fail(RefusedError() if refused else StreamError())
+        self._fail(RefusedError if refused else StreamError)
         _wake(self._writer)
         if on_close := self.on_close:
             self.on_close = None
             on_close()
 
-    def _fail(self, error: StreamError) -> None:
+    def _fail(self, error: type[StreamError] = StreamError) -> None:
         if not (self._ended or self._error):
-            self._error = error
+            self._error = error()
             _wake(self._reader)
             if self._sink:
                 self._sink.reset()
@@ -318,7 +318,7 @@ class Connection(asyncio.Protocol):
                 break
         if not self.closed:
             self._dispatch()
-        for stream in list(self.queueing):
+        for stream in list(self.queueing) if self.queueing else ():
             queued = 0 if stream.closed else engine.queued_body_size(stream._id)
             stream._left_queue(queued)
             if not queued:

@@ -99,7 +99,7 @@ def _without(names: frozenset[str], headers: MultiMapping[str]) -> Headers:
     kept = Headers(headers)
     if "Connection" in headers:
         names |= _connection_options(headers)
-    for name in names.intersection(map(str.lower, headers)):
+    for name in filter(headers.__contains__, names):
         del kept[name]
     return kept
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -17,10 +17,12 @@ from kube_discovery_proxy.core.applications import (
 )
 from kube_discovery_proxy.core.discovery import UnreadableError
 from kube_discovery_proxy.core.errors import UpstreamError
-from kube_discovery_proxy.core.plan.usage import Usage
 from kube_discovery_proxy.sources import lists
 from kube_discovery_proxy.sources.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.upstream.client import Upstream, body_of
+
+if TYPE_CHECKING:  # a sidecar has no use for the memory that all of core.plan takes
+    from kube_discovery_proxy.core.plan.usage import Usage
 
 # How many more have been read, and how many are known to remain.
 Progress = Callable[[int, int], None]
@@ -96,7 +98,7 @@ class ApplicationReader:
     """Reads every application once, into `usage`."""
 
     upstream: Upstream
-    usage: Usage
+    usage: "Usage"
     progress: Progress = lambda done, remaining: None
 
     async def run(self, namespaces: Sequence[str] = ()) -> None:
