@@ -61,7 +61,7 @@ spec:
           timeoutSeconds: 10
           failureThreshold: 6
         resources:
-          requests: {cpu: 100m, memory: 256Mi} # for 750 watches; see docs/performance.md
+          requests: {cpu: 100m, memory: 160Mi} # see docs/performance.md
         securityContext:
           allowPrivilegeEscalation: false
           capabilities: {drop: [ALL]}

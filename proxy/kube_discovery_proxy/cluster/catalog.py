@@ -128,7 +128,9 @@ class CatalogReader:
         return {group: versions} | {other: await self.versions_of(other) for other in others}
 
     async def read(
-        self, groups: Mapping[str, list[str]], known: Mapping[tuple[str, str], Resources] = {}
+        self,
+        groups: Mapping[str, list[str]],
+        known: Mapping[tuple[str, str], Resources | None] = {},
     ) -> dict[str, Group]:
         wanted = [
             (group, version)

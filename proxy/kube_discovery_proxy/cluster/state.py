@@ -11,7 +11,12 @@ import msgspec
 from cachetools import LRUCache, TTLCache
 
 from kube_discovery_proxy.cluster.applications import ApplicationWatch
-from kube_discovery_proxy.cluster.catalog import CatalogReader, read_catalog, read_release
+from kube_discovery_proxy.cluster.catalog import (
+    CatalogReader,
+    Resources,
+    read_catalog,
+    read_release,
+)
 from kube_discovery_proxy.cluster.notices import Notices
 from kube_discovery_proxy.core import flagging, warning
 from kube_discovery_proxy.core.api import Api, Catalog, fill_unread
@@ -133,6 +138,11 @@ class Cluster:
         }
         return self.judge if catalog == known else replace(self.judge, catalog=catalog)
 
+    def read_since(self, moment: float) -> dict[tuple[str, str], Resources]:
+        """What the proxy's own reading found, if that began after this moment."""
+        catalog = self.judge.catalog if self._catalog_read_at >= moment else {}
+        return {(g, v.name): v.resources for g in catalog for v in catalog[g] if v.resources}
+
     async def reread(self, group: str) -> Judge | None:
         """The judge by a new reading of one group, or None if not all of it could be read."""
         reader = CatalogReader(self.upstream, self.judge, own_headers(), lend=True)
@@ -188,11 +198,11 @@ class Cluster:
         self._releases[await read_release(self.upstream)] = True
         server = max(self._releases)
         if server != before or time.monotonic() > self._catalog_read_at + CATALOG_SECONDS:
-            reading = replace(self.judge, server=server)
+            reading, began = replace(self.judge, server=server), time.monotonic()
             self.learn(
                 await read_catalog(self.upstream, reading, everything=False), all_groups=True
             )
-            self._catalog_read_at = time.monotonic()
+            self._catalog_read_at = began
         if server != before:
             # With `deny`, a target that moved on would refuse what a controller is still watching.
             fixed = self.judge.target if policy.denies else policy.target_version

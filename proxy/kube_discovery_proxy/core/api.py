@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -11,6 +12,7 @@ def api_version(group: str, version: str) -> str:
     return f"{group}/{version}" if group else version
 
 
+@lru_cache(256)
 def is_ranked(version: str) -> bool:
     """Whether Kubernetes can tell how new a version is. Other names sort as mere text."""
     return bool(re.fullmatch(r"v\d+((alpha|beta)\d+)?", version))

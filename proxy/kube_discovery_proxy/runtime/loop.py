@@ -117,6 +117,7 @@ def steady_heap() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 4 << 20)
         libc.mallopt(trim_threshold, 8 << 20)
+        libc.malloc_trim(0)  # once, for what the imports have freed
 
 
 def _report(_: object, context: dict[str, Any]) -> None:

@@ -64,9 +64,11 @@ class Discovery:
         self._cache: LRUCache[tuple[Document, str, bool], _Filtered] = LRUCache(CACHED_DOCUMENTS)
         self._flights: FreshFlights[Any] = FreshFlights(CONCURRENT_READS)
 
-    async def answer(self, document: Document, outbound: Outbound) -> web.Response:
+    async def answer(
+        self, document: Document, outbound: Outbound, asked_at: float = 0
+    ) -> web.Response:
         """Raises `StatusError` only after the apiserver has let the caller in."""
-        asked_at = time.monotonic()
+        asked_at = asked_at or time.monotonic()
         accept = discovery.accept_json(",".join(outbound.headers.getall("Accept", ())))
         key = document, accept, is_helm(outbound.headers)
         cached = self._cache.get(key)
@@ -146,7 +148,9 @@ class Discovery:
             return self._for_caller(take(fresh, all_groups=group is None), outbound)
 
         if group is None:
-            judge = judged(await reader.read(discovery.read_groups(body, None)))
+            judge = judged(
+                await reader.read(discovery.read_groups(body, None), cluster.read_since(asked_at))
+            )
             return discovery.filter_group_list(discovery.parse(body), judge)
         if version is None:
             versions = discovery.read_groups(body, group)[group]
@@ -157,7 +161,9 @@ class Discovery:
         if version not in (versions := await reader.versions_of(group)):
             reader.guessed.add(group)
             versions = [version, *versions]  # its rank is not known, so nothing may outrank it
-        judge = judged(await reader.read(await reader.with_twins(group, versions), known))
+        # Those that rank below it have no bearing on it, and need not be read.
+        below = dict.fromkeys((group, name) for name in versions[versions.index(version) + 1 :])
+        judge = judged(await reader.read(await reader.with_twins(group, versions), below | known))
         return discovery.filter_resource_list(discovery.parse(body), judge, group, version)
 
     def _for_caller(self, judge: Judge, outbound: Outbound) -> Judge:

@@ -39,7 +39,7 @@ class Handler:
         self._metrics.open_watches.set_function(lambda: len(self._watches))
 
     async def answer(self, request: Request) -> Reply:
-        started = time.perf_counter()
+        started = time.monotonic()
         method, target = request.method, message.target_of(request)
         info = classify(method, target)
         upgrade = message.is_upgrade(request) and not request.body_exists
@@ -64,7 +64,7 @@ class Handler:
             self._metrics.answered(info, refusal.code)
             response = status_response(refusal)
         if timed:
-            self._metrics.finished(info, time.perf_counter() - started)
+            self._metrics.finished(info, time.monotonic() - started)
         return response
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -82,8 +82,8 @@ class Handler:
         cluster = self._cluster
         await cluster.known(lend=outbound.lend)
         if cluster.judge.policy.keep_in_use:
-            await wait_at_most(cluster.ready, started + FIRST_SCAN_SECONDS - time.perf_counter())
-        return await self._discovery.answer(document, outbound)
+            await wait_at_most(cluster.ready, started + FIRST_SCAN_SECONDS - time.monotonic())
+        return await self._discovery.answer(document, outbound, started)
 
     async def _forward(
         self, request: Request, info: RequestInfo, outbound: Outbound, way: type[Relay | Tunnel]
@@ -124,7 +124,7 @@ class Handler:
     def _follow(self, reply: Relay | Tunnel, info: RequestInfo, started: float | None) -> None:
         """Count it while it is open, and time it if it has `started`."""
         if started is not None:
-            reply.on_close = lambda _: self._metrics.finished(info, time.perf_counter() - started)
+            reply.on_close = lambda _: self._metrics.finished(info, time.monotonic() - started)
             return
         reply.on_close = self._closed
         if reply.status == 101:

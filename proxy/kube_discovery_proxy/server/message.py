@@ -4,7 +4,7 @@ import string
 from typing import NamedTuple, Protocol, Self
 from urllib.parse import quote
 
-from multidict import MultiMapping
+from multidict import MultiMapping, istr
 
 from kube_discovery_proxy.core.errors import StatusError
 from kube_discovery_proxy.core.text import clip
@@ -13,10 +13,9 @@ from kube_discovery_proxy.upstream.pool import Body
 
 # RFC 9110, 7.6.1: these describe one connection, not the message.
 _HOP_BY_HOP = frozenset(
-    {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
-    | {"te", "trailer", "transfer-encoding", "upgrade"}
-)
-_NOT_FORWARDED = _HOP_BY_HOP | {"host", "expect"}
+    map(istr, ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"))
+) | {istr(f"proxy-{name}") for name in ("authenticate", "authorization", "connection")}
+_NOT_FORWARDED = _HOP_BY_HOP | {istr("host"), istr("expect")}
 
 
 class Request(Protocol):
@@ -87,7 +86,7 @@ def response_headers(upstream: MultiMapping[str]) -> Headers:
 
 
 def expects_continue(request: Request) -> bool:
-    return request.body_exists and request.headers.get("Expect", "").lower() == "100-continue"
+    return request.headers.get("Expect", "").lower() == "100-continue" and request.body_exists
 
 
 def is_upgrade(request: Request) -> bool:
@@ -100,7 +99,7 @@ def _without(names: frozenset[str], headers: MultiMapping[str]) -> Headers:
     if "Connection" in headers:
         names |= _connection_options(headers)
     for name in filter(headers.__contains__, names):
-        del kept[name]
+        kept.popall(name, None)
     return kept
 
 

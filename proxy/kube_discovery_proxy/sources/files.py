@@ -35,8 +35,8 @@ class FileReader:
     found: list[Occurrence] = field(default_factory=list)
     not_read: list[str] = field(default_factory=list)
     files_read: int = 0
-    # Files and folders, so that links lead to none twice.
-    _visited: set[int] = field(default_factory=set)
+    # Folders, and the files that were named or linked to, so that nothing is read twice.
+    _visited: set[tuple[int, int]] = field(default_factory=set)
     _unrendered: tuple[str, ...] = ()
 
     def read(self, name: str) -> None:
@@ -46,7 +46,7 @@ class FileReader:
             raise UserError(f"there is no file or folder {name}; check the path")
         elif Path(name).is_dir():
             self._walk(Path(name))
-        elif self._is_new(Path(name)):
+        elif self._is_new_file(Path(name)):
             self._file(Path(name))
 
     def _walk(self, root: Path) -> None:
@@ -66,7 +66,7 @@ class FileReader:
         if path.suffix.lower() in _SUFFIXES:
             if not path.is_file():
                 self.not_read.append(f"{path}: it is a link that leads to no file")
-            elif self._is_new(path):
+            elif self._is_new_file(path):
                 self._file(path)
 
     def _folder(self, folder: Path, folders: list[Path], links: list[Path]) -> None:
@@ -81,15 +81,22 @@ class FileReader:
                 links.append(path)
             elif entry.is_dir():
                 folders.append(path)
-            elif path.suffix.lower() in _SUFFIXES and entry.is_file() and self._is_new(path):
+            elif (
+                path.suffix.lower() in _SUFFIXES
+                and entry.is_file()
+                and _identity(path) not in self._visited
+            ):
                 self._file(path)
 
     def _is_new(self, path: Path) -> bool:
-        status = path.stat()
-        identity = status.st_dev << 64 | status.st_ino
-        new = identity not in self._visited
+        new = (identity := _identity(path)) not in self._visited
         self._visited.add(identity)
         return new
+
+    def _is_new_file(self, path: Path) -> bool:
+        real = path.resolve()
+        walked = real.suffix.lower() in _SUFFIXES and _identity(real.parent) in self._visited
+        return not walked and self._is_new(path)
 
     def _file(self, path: Path) -> None:
         try:
@@ -142,6 +149,11 @@ class FileReader:
             template = folder / name.decode(errors="replace").strip()
             self._parse(text, str(template), partial(_line_in, template))
         return True
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _line_in(template: Path, kind: Kind) -> int:

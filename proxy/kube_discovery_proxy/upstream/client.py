@@ -90,19 +90,16 @@ class Upstream:
             await self._pool.aclose()
         await self._session.close()
 
-    async def open(
+    def open(
         self, method: str, target: str, headers: Headers, body: Body | None = None, *, lend: bool
-    ) -> AnyResponse:
-        """Send a request in the best protocol on offer, and return once its answer has begun."""
-
-        async def attempt(credential: Credential, signed: Headers) -> AnyResponse:
-            if self._pool and (head := self._head(method, target, signed)):
-                context = self._contexts.get(credential.certificate, http2=True)
-                if response := await self._pool.send(context, head, body):
-                    return response
-            return await self._http1(method, target, body, False, credential, signed)
-
-        return await self._logged_in(attempt, headers, lend, method in READS and body is None)
+    ) -> Awaitable[AnyResponse]:
+        """Send a request in the best protocol on offer. It is done once its answer has begun."""
+        attempt: Callable[[Credential, Headers], Awaitable[AnyResponse]]
+        if self._pool:
+            attempt = partial(self._http2, self._pool, method, target, body)
+        else:
+            attempt = partial(self._http1, method, target, body, False)
+        return self._logged_in(attempt, headers, lend, method in READS and body is None)
 
     async def send(
         self,
@@ -247,7 +244,7 @@ class Upstream:
         except (aiohttp.ClientError, StreamError, UpstreamError) as error:
             raise self.failed(error) from None
 
-    async def _http1(
+    def _http1(
         self,
         method: str,
         target: str,
@@ -255,8 +252,8 @@ class Upstream:
         decompress: bool,
         credential: Credential,
         headers: Headers,
-    ) -> aiohttp.ClientResponse:
-        return await self._session.request(
+    ) -> Awaitable[aiohttp.ClientResponse]:
+        return self._session.request(
             method,
             self._locate(target),
             headers=headers,
@@ -268,6 +265,22 @@ class Upstream:
             auto_decompress=decompress,
             middlewares=() if method in READS and body is None else (self._only_once,),
         )
+
+    async def _http2(
+        self,
+        connections: Pool,
+        method: str,
+        target: str,
+        body: Body | None,
+        credential: Credential,
+        headers: Headers,
+    ) -> AnyResponse:
+        """Or HTTP/1.1 after all, if the server or the size of the head calls for it."""
+        if head := self._head(method, target, headers):
+            context = self._contexts.get(credential.certificate, http2=True)
+            if response := await connections.send(context, head, body):
+                return response
+        return await self._http1(method, target, body, False, credential, headers)
 
     def _head(self, method: str, target: str, headers: Headers) -> Fields | None:
         """None for one that is safe only in HTTP/1.1, which gives it a connection of its own."""
