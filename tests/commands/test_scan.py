@@ -45,6 +45,12 @@ def test_a_manifest_as_people_write_it(tmp_path, content, line):
     assert places(cli_json(*SCAN, "a.yaml", code=3)) == [("a.yaml", line, "shop")]
 
 
+@pytest.mark.parametrize("kind", ["ingress", "Ingress.", "\uff29ngress"])
+def test_a_misspelled_kind_is_not_passed_as_clean(kind):
+    result = cli_json(*SCAN, "-", input=OLD_INGRESS.replace("Ingress", kind))
+    assert result["not_read"] == ["stdin:2: no such API; did you mean extensions/v1beta1/Ingress?"]
+
+
 def test_the_whole_table(tmp_path):
     (tmp_path / "broken.yaml").write_text("apiVersion: v1\nkind: [")
     (tmp_path / "values.yaml").write_text("not: [a manifest")

@@ -1,12 +1,14 @@
 """Finding the objects in YAML or JSON manifests, with their lines, in little time and memory."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import yaml
 
-from kube_discovery_proxy.core import yamlfile
+from kube_discovery_proxy.core import lifecycle, yamlfile
 from kube_discovery_proxy.core.api import Kind
 
 # A CRD's schema nests far deeper than a policy does.
@@ -50,6 +52,13 @@ def may_hold(data: bytes, wanted: Callable[[Kind], bool]) -> bool:
         return True
     kinds |= {kind.removesuffix("List") for kind in kinds}
     return any(wanted(_kind(version, kind)) for version in versions for kind in kinds)
+
+
+@lru_cache(1024)
+def misspells(kind: Kind) -> Kind | None:
+    """The old API that this was meant to be, if it differs only in case or stray characters."""
+    meant = _OLD_KINDS.get(_folded(kind))
+    return None if meant == kind else meant
 
 
 def read(data: bytes) -> Iterator[Manifest]:
@@ -118,3 +127,10 @@ def _text(mapping: Any, key: str) -> _Text:
 def _kind(api_version: str, kind: str) -> Kind:
     group, _, version = api_version.rpartition("/")
     return Kind(group, version, kind)
+
+
+def _folded(kind: Kind) -> str:
+    return re.sub(r"[^a-z0-9/]", "", unicodedata.normalize("NFKC", str(kind)).lower())
+
+
+_OLD_KINDS = {_folded(kind): kind for kind in lifecycle.BY_KIND}

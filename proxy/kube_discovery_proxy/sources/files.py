@@ -116,10 +116,14 @@ class FileReader:
         if not manifests.is_text_manifest(data):
             return
         try:
-            if manifests.may_hold(data, self.wanted):
+            if manifests.may_hold(
+                data, lambda kind: self.wanted(kind) or bool(manifests.misspells(kind))
+            ):
                 for kind, name, line in manifests.read(data):
-                    if self.wanted(kind):
-                        line = line_of(kind) if line_of else line
+                    line = line_of(kind) if line_of else line
+                    if meant := manifests.misspells(kind):
+                        self.not_read.append(f"{source}:{line}: no such API; did you mean {meant}?")
+                    elif self.wanted(kind):
                         self.found.append(Occurrence(kind, name, source, Origin.FILE, line))
             else:
                 libyaml.check_syntax(yamlfile.parsable(data))
