@@ -156,6 +156,8 @@ def test_secrets_that_come_change_and_go_and_no_other_is_touched(hub, spoke, ser
 
     watch = [binaries.kubernetes("kubectl", hub.release), f"--kubeconfig={proxy.kubeconfig}", ROUTE]
     with Process([*watch, "get", "--raw", f"{SECRETS}?watch=1"], tmp_path / "events") as watcher:
+        # A watch begins with what exists, by name. Only after that is the last event the newest.
+        watcher.wait_for(lambda: watcher.output().count("\n") == len(untouched))
 
         def use(config, events):
             apply(hub, cluster_secret("covered-a", spoke.url, config))
