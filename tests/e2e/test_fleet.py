@@ -155,13 +155,13 @@ def test_secrets_that_come_change_and_go_and_no_other_is_touched(hub, spoke, ser
     assert "s3cret" not in proxy.output()
 
     watch = [binaries.kubernetes("kubectl", hub.release), f"--kubeconfig={proxy.kubeconfig}", ROUTE]
-    with Process([*watch, "get", "--raw", f"{SECRETS}?watch=1"], tmp_path / "events") as watcher:
-        # A watch begins with what exists, by name. Only after that is the last event the newest.
-        watcher.wait_for(lambda: watcher.output().count("\n") == len(untouched))
+    # From a version, as an informer does. With none, 1.34 needs a newer etcd than the sandbox has.
+    since = f"{SECRETS}?watch=1&resourceVersion={stored['metadata']['resourceVersion']}"
+    with Process([*watch, "get", "--raw", since], tmp_path / "events") as watcher:
 
         def use(config, events):
             apply(hub, cluster_secret("covered-a", spoke.url, config))
-            watcher.wait_for(lambda: watcher.output().count("\n") == len(untouched) + events)
+            watcher.wait_for(lambda: watcher.output().count("\n") == events)
             secret = json.loads(watcher.output().splitlines()[-1])["object"]
             client = kubeconfig_from(secret, tmp_path / "client")
             spoke.kubectl("get", "--raw", INGRESSES, kubeconfig=client)
