@@ -87,6 +87,20 @@ Not read
     cli(*SCAN, ".", "--fail-on=deprecated", code=2)
 
 
+@pytest.mark.parametrize(
+    ("api", "kind", "release"),
+    [
+        ("image.toolkit.fluxcd.io/v1beta1", "ImagePolicy", "Flux 2.7"),
+        ("image.toolkit.fluxcd.io/v1beta2", "ImageUpdateAutomation", "Flux 2.9"),
+        ("karpenter.k8s.aws/v1beta1", "EC2NodeClass", "Karpenter 1.1"),
+    ],
+)
+def test_a_known_removal_is_a_deprecation_with_the_vendors_release(api, kind, release):
+    (found,) = cli_json(*SCAN, "-", input=f"{{apiVersion: {api}, kind: {kind}}}")["findings"]
+    assert (found["removed_in"], found["blocks"]) == (release, False)
+    assert found["replacement"] == f"{api.partition('/')[0]}/v1/{kind}"
+
+
 def test_a_vendors_removal_blocks_only_if_the_policy_lists_it(tmp_path):
     (tmp_path / "policy").write_text("{targetVersion: 1.34, removals: [karpenter.sh/v1beta1]}")
     manifest = "{apiVersion: karpenter.sh/v1beta1, kind: NodePool}"
