@@ -87,6 +87,11 @@ Not read
     cli(*SCAN, ".", "--fail-on=deprecated", code=2)
 
 
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    (tmp_path / "a.yaml").write_bytes(OLD_INGRESS.replace("name: shop", "name: café").encode())
+    assert "caf\\xe9" in cli(*SCAN, "a.yaml", env={"PYTHONIOENCODING": "ascii"}, code=3).stdout
+
+
 @pytest.mark.parametrize(
     ("api", "kind", "release"),
     [

@@ -1,5 +1,6 @@
 """The entry point, and the one place where the process exits."""
 
+import io
 import sys
 from collections import UserDict
 from importlib import import_module
@@ -40,6 +41,8 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr, whatever the locale
     try:
         code = cli.main(prog_name=NAME, standalone_mode=False) or Exit.CLEAN
     except click.ClickException as error:
