@@ -34,6 +34,6 @@ import sys
 from kube_discovery_proxy.released import OldNames
 
 NAME = "kube-discovery-proxy"
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 sys.meta_path.append(OldNames())

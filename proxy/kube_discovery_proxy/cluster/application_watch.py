@@ -19,12 +19,11 @@ from kube_discovery_proxy.sources.gitops import (
     ApplicationType,
     Listing,
     list_type,
-    without_helm,
 )
 from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.upstream.client import AnyResponse, Upstream, own_headers
 
-# How often to look for what is not watched: a CRD that is absent, and argocd-cm.
+# How often to look for a CRD that is absent.
 POLL_SECONDS = 10
 # Longer than a restart of the apiserver. After it, new applications may have been missed, and a
 # CRD that is still not found has really gone.
@@ -62,18 +61,11 @@ class ApplicationWatch:
     async def follow(self) -> None:
         loops: dict[str, Callable[[], Awaitable[None]]] = {
             **{each.resource: Follower(self.upstream, each).run for each in self._types},
-            "argocd-cm": self._poll,
             "needs": self._publish,
         }
         async with asyncio.TaskGroup() as tasks:
             for name, loop in loops.items():
                 tasks.create_task(supervise(name, loop, self._on_failure))
-
-    async def read_settings(self) -> None:
-        found = await without_helm(self.upstream, self.dependents.kustomize_namespaces())
-        if found != self.dependents.without_helm:
-            self.dependents.without_helm = found
-            self.changed.set()
 
     def first_listed(self) -> None:
         self.changed.set()
@@ -84,11 +76,6 @@ class ApplicationWatch:
             log.info(
                 "keep_in_use_scanned", applications=len(self.dependents), message=" ".join(gaps)
             )
-
-    async def _poll(self) -> None:
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            await self.read_settings()
 
     async def _publish(self) -> None:
         while True:
@@ -137,8 +124,6 @@ class _OfType:
         for title in dependents.titles(self.kind.shape) - seen:
             dependents.remove(title)
             self._all.changed.set()
-        if not before:
-            await self._all.read_settings()
         self.listing = listing
         self.working()
         if not before:

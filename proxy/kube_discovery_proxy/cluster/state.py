@@ -140,9 +140,9 @@ class Cluster:
         catalog = self.judge.catalog if self._catalog_read_at >= moment else {}
         return {(g, v.name): v.resources for g in catalog for v in catalog[g] if v.resources}
 
-    async def reread(self, group: str) -> Judge | None:
+    async def reread(self, group: str, *, everything: bool = False) -> Judge | None:
         """The judge by a new reading of one group, or None if not all of it could be read."""
-        reader = CatalogReader(self.upstream, self.judge, own_headers(), lend=True)
+        reader = CatalogReader(self.upstream, self.judge, own_headers(), True, everything)
         fresh = await reader.read(await reader.with_twins(group, await reader.versions_of(group)))
         policy = self.judge.policy
         unread = (
@@ -152,8 +152,9 @@ class Cluster:
         )
         return None if reader.guessed or any(unread) else self.learn(fresh)
 
-    def flag(self, api: Api, judge: Judge | None = None) -> flagging.Flag | None:
-        return flagging.flag(judge or self.judge, api, self.warnings.about.get(api))
+    def flag(self, api: Api, judge: Judge | None = None, code: int = 0) -> flagging.Flag | None:
+        warned = self.warnings.about.get(api)
+        return flagging.flag(judge or self.judge, api, warned, may_be_gone=code == 404)
 
     def hear(self, api: Api, warnings: Sequence[str], *, read: bool, success: bool) -> bool:
         """Learn from a response's Warning headers, and say whether they deprecate the API."""

@@ -10,12 +10,14 @@ from typing import Any, Protocol, TypeVar
 
 import click
 
+from kube_discovery_proxy.core import yamlfile
 from kube_discovery_proxy.core.coverage import Outcome
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.gitops.destination import LOCAL_NAME, LOCAL_SERVER
 from kube_discovery_proxy.core.policy import Deny, Mode, Policy
 from kube_discovery_proxy.core.policy import file as policyfile
 from kube_discovery_proxy.core.policy.verdicts import Judge
+from kube_discovery_proxy.core.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = Mapping[str, Any]
@@ -129,7 +131,13 @@ def output(*more: str) -> Callable[[F], F]:
     return option("-o", "--output", type=formats, default="table", help="The result's format.")
 
 
-def read_policy(flags: Flags, *, keep_in_use: bool = False) -> Policy:
+def warn(text: str) -> None:
+    click.echo(f"Warning: {printable(text)}", err=True)
+
+
+def read_policy(
+    flags: Flags, warn: Callable[[str], object] = warn, *, keep_in_use: bool = False
+) -> Policy:
     path, data = flags["config"], b""
     try:
         if path:
@@ -149,12 +157,15 @@ def read_policy(flags: Flags, *, keep_in_use: bool = False) -> Policy:
     }
     lists = {"exclude": "exclude", "keep": "keep", "remoteClusters": "remote_cluster"}
     given = {key: [str(flags[name])] for key, name in single.items() if flags.get(name) is not None}
-    return policyfile.read(
+    policy = policyfile.read(
         data,
         str(path),
         given | {key: flags.get(name, ()) for key, name in lists.items()},
         keep_in_use=keep_in_use,
     )
+    if path and not yamlfile.load(data, str(path)):
+        warn(f"the policy {path} is empty, so the defaults apply; check that it is the right file")
+    return policy
 
 
 def read_target(flags: Flags) -> Judge:

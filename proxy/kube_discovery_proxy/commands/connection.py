@@ -59,6 +59,12 @@ listening = together(
     ),
     state_dir,
     option("--write-kubeconfig", type=PATH, help="Where to write the kubeconfig for clients."),
+    option(
+        "--write-service-account",
+        type=PATH,
+        metavar="DIR",
+        help="In a pod: fill this folder, for the controller to mount as its service account.",
+    ),
     option("--tls-cert-file", type=PATH, help="Your own certificate, instead of the proxy's."),
     option("--tls-private-key-file", type=PATH, help="Its key."),
 )
@@ -116,6 +122,8 @@ def read_listening(flags: Flags, endpoint: Endpoint) -> Listening:
     keypair = flags["tls_cert_file"], flags["tls_private_key_file"]
     if any(keypair) and not all(keypair):
         raise UserError("pass both --tls-cert-file and --tls-private-key-file, or neither")
+    if flags["write_service_account"] and not endpoint.in_pod:
+        raise UserError("--write-service-account is for a pod; elsewhere use --write-kubeconfig")
     metrics_hosts = flags.get("metrics_address", "").split(",")
     return Listening(
         state_dir=flags["state_dir"] or state_folder.default_directory(),
@@ -127,6 +135,7 @@ def read_listening(flags: Flags, endpoint: Endpoint) -> Listening:
         keypair=keypair if all(keypair) else None,
         kubeconfig=flags["write_kubeconfig"],
         service_account_dir=flags["service_account_dir"],
+        controller_account=flags["write_service_account"],
         http2=endpoint.http2,
         # In a pod always: a controller that is told to use it must start whatever the policy says.
         settings_route=endpoint.in_pod or bool(flags.get("remote_cluster")),

@@ -24,7 +24,7 @@ from kube_discovery_proxy.core.text import printable
 from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.sources import charts, custom_objects, helm_releases, objects
-from kube_discovery_proxy.sources.gitops import ARGO_CD, FLUX, ApplicationReader
+from kube_discovery_proxy.sources.gitops import ARGO_CD, FLUX, ApplicationReader, without_helm
 from kube_discovery_proxy.upstream.client import Upstream
 
 # An apiserver with thousands of CRDs exposes tens of MiB.
@@ -115,6 +115,8 @@ async def read_uses(upstream: Upstream, policy: Policy, flags: common.Flags) -> 
         with progress("Reading applications") as advance:
             expected = judge.catalog if hub is upstream else [ARGO_CD.group]
             await ApplicationReader(hub, usage, advance, [ARGO_CD], expected).run(namespaces)
+            settings = {each.settings_namespace for each in usage.charted or ()}
+            usage.without_helm = await without_helm(hub, settings)
             if hub is not upstream and not (usage.cluster.names or usage.applications):
                 message = f"Nothing that was read on the hub names this cluster, {endpoint.url}."
                 remedy = "Check --hub-context, or name this context as the hub names the cluster."

@@ -50,10 +50,7 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
 
     The report goes to stderr. If the command fails, so does this, with the same exit code.
 
-    This is no dry run. A chart that tests .Capabilities.APIVersions for a hidden entry stops
-    rendering objects, which an upgrade then deletes. By default Helm itself is shown every version.
-    Another tool that renders charts, such as Terraform or Pulumi, may not be: give it --mode
-    compatible.
+    This is no dry run: the command's writes reach the cluster.
     """
     connection.start_logging(flags)
     policy = common.read_policy(flags)

@@ -64,20 +64,25 @@ def serve(**flags: Any) -> None:
 @common.remote_clusters
 @connection.logging("info")
 def init(**flags: Any) -> None:
-    """Write the certificate and the kubeconfig, and exit."""
+    """Write what a client needs to reach the proxy, and exit."""
     connection.start_logging(flags)
     endpoint = connection.read_endpoint(flags)
     listening = connection.read_listening(flags, endpoint)
-    if not (listening.port and listening.kubeconfig):
-        raise UserError("init needs --write-kubeconfig, and the --port that serve will listen on")
+    if not (listening.port and (listening.kubeconfig or listening.controller_account)):
+        raise UserError(
+            "init needs --write-kubeconfig or --write-service-account, "
+            "and the --port that serve will listen on"
+        )
     entry = access.prepare(listening, endpoint, listening.port)
-    log.info("initialized", url=entry.url, kubeconfig=str(entry.kubeconfig))
+    log.info("initialized", url=entry.url, kubeconfig=str(entry.kubeconfig or ""))
 
 
 def _read_policy(flags: common.Flags) -> tuple[Policy, bool]:
     """The policy, and whether it is the user's. A sidecar that exits takes its controller down."""
     try:
-        return common.read_policy(flags), True
+        return common.read_policy(
+            flags, lambda text: log.warning("policy_empty", message=text)
+        ), True
     except UserError as error:
         if not flags["observe_on_bad_policy"]:
             raise
@@ -143,20 +148,8 @@ def _announce(proxy: Proxy, endpoint: Endpoint, policy: Policy, listening: Liste
             f"  kubectl api-resources{token}\n"
             f"  {NAME} report --url {proxy.metrics_url}\n"
         )
-        if policy.filters:
-            click.echo(_chart_warning(policy))
-
-
-def _chart_warning(policy: Policy) -> str:
-    risk = (
-        "A chart that tests .Capabilities.APIVersions for a hidden entry stops rendering objects,\n"
-        "which an upgrade then deletes."
-    )
-    if policy.protect_charts and not policy.protects_charts:
-        return f"{risk} In this mode only Argo CD's charts are protected, not Helm's own.\n"
-    if not policy.protect_charts:
-        return f"{risk} This policy does not protect charts; `plan --charts` finds such tests.\n"
-    return (
-        f"{risk} Helm itself is shown every version. Another tool that renders\n"
-        "charts, such as Terraform or Pulumi, may not be: give it --mode compatible.\n"
-    )
+        if policy.filters and not policy.protect_charts:
+            click.echo(
+                "protectCharts is off. A chart that tests .Capabilities.APIVersions for a hidden\n"
+                "API stops rendering those objects, and an upgrade then deletes them.\n"
+            )

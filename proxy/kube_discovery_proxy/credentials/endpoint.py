@@ -53,6 +53,11 @@ class Endpoint:
     secret: str = ""
 
     @property
+    def host(self) -> str:
+        """The address as client-go spells it, which in a pod has its port even if that is 443."""
+        return f"{self.url}:443" if self.in_pod and URL(self.url).is_default_port() else self.url
+
+    @property
     def urls(self) -> tuple[str, ...]:
         """The addresses by which Argo CD's settings may name this cluster."""
         return ClusterNames.local(self.url).servers

@@ -21,6 +21,7 @@ from kube_discovery_proxy.core import yamlfile
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.text import suggest
 from kube_discovery_proxy.core.yamlfile import Reader
+from kube_discovery_proxy.credentials import kuberc
 from kube_discovery_proxy.credentials.endpoint import (
     Endpoint,
     Login,
@@ -40,7 +41,7 @@ _FILE_KEYS = "apiVersion kind preferences extensions current-context clusters co
 _KEYS = {
     "context": "cluster user namespace extensions",
     "cluster": "server certificate-authority certificate-authority-data insecure-skip-tls-verify "
-    "tls-server-name proxy-url disable-compression extensions",
+    "tls-server-name proxy-url disable-compression min-connection-pool-size extensions",
     "user": "token tokenFile client-certificate client-certificate-data client-key client-key-data "
     "username password as as-uid as-groups as-user-extra exec auth-provider extensions",
     "exec": "apiVersion command args env installHint provideClusterInfo interactiveMode",
@@ -217,6 +218,8 @@ def _exec_plugin(reader: Reader, node: Node, cluster: Fields) -> ExecPlugin:
         reader.complain(node, "exec needs both command and apiVersion")
     if os.sep in command:
         command = str(_file(reader, fields["command"]))
+    if command:
+        kuberc.check_plugin(command)
     wants_cluster = _boolean(reader, fields.get("provideClusterInfo"))
     return ExecPlugin(
         command=(command, *reader.texts(fields.get("args"))),

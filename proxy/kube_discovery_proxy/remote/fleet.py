@@ -77,9 +77,12 @@ class Fleet:
         if secret.metadata.namespace == self.namespace:
             with suppress(ValueError):
                 if remote := self._parse(secret):
-                    url = f"http://{remote.secret}:{self._password(remote)}@{self.address}"
-                    return remote.routed(url, self._authority.pem)
+                    return remote.routed(self._proxy_url(remote), self._authority.pem)
         return None
+
+    def unrouted(self, name: str, config: bytes) -> bytes:
+        """The config to store, for one that the controller has read here. Raises ValueError."""
+        return self._covered[name].unrouted(config, self._proxy_url(self._covered[name]))
 
     async def admit(self, name: str, password: str, address: str) -> Spoke | None:
         """The cluster for a CONNECT, if it has that Secret's password and names its address."""
@@ -98,6 +101,9 @@ class Fleet:
         if remote != self._covered.get(remote.secret):
             spokes.check(remote)
         return remote
+
+    def _proxy_url(self, remote: RemoteCluster) -> str:
+        return f"http://{remote.secret}:{self._password(remote)}@{self.address}"
 
     def _password(self, remote: RemoteCluster) -> str:
         """It outlives the process, and changes with what the Secret says of the connection."""

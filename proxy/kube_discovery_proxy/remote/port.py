@@ -34,20 +34,20 @@ _FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\
 
 @asynccontextmanager
 async def serving(proxy: Proxy, policy: Policy, listening: Listening) -> AsyncIterator[None]:
-    """With no `remoteClusters` the route changes nothing, so a controller may always use it."""
+    """Serve the port inside the block, with or without `remoteClusters`."""
     hub, listener = proxy.cluster, proxy.settings_socket
     if not (listener and proxy.handler):
         yield
         return
     async with AsyncExitStack() as stack:
-        fleet, answer = None, proxy.handler.answer
+        fleet = None
         if policy.remote_clusters:
             fleet = Fleet(hub, policy, listening, listener.getsockname()[1])
-            view = View(fleet, answer)
-            answer = view.answer
+        view = View(proxy.handler.answer, fleet, hub.upstream.endpoint.host, proxy.access.url)
+        if fleet:
             await stack.enter_async_context(in_background(fleet.follow()))
             await stack.enter_async_context(in_background(_expect_use(hub, view)))
-        front = Front(answer)
+        front = Front(view.answer)
         try:
             take = partial(_take, front, proxy.access.serving.context, fleet)
             accept = partial(sockets.accept_each, listener, take)

@@ -117,7 +117,7 @@ class Listener(web.Server):
     def _request(
         self, message: Any, body: StreamReader, connection: Any, writer: Any, task: Any
     ) -> Any:
-        connection.head_received(body)
+        connection.request_started()
         return web.BaseRequest(message, body, connection, writer, task, asyncio.get_running_loop())
 
 
@@ -139,10 +139,13 @@ class _Connection(web.RequestHandler):
             # Most heads come whole, and need no clock.
             if not (data.endswith(b"\r\n\r\n") or self._deadline or self._answering):
                 self._deadline = asyncio.get_running_loop().call_later(HEAD_SECONDS, self._late)
+        waiting = len(self._messages)
         super().data_received(data)
+        if len(self._messages) > waiting:  # more reads can come before its request is started
+            self._body, self._head_bytes = self._messages[-1][1], 0
 
-    def head_received(self, body: StreamReader) -> None:
-        self._body, self._head_bytes, self._answering = body, 0, True
+    def request_started(self) -> None:
+        self._answering = True
         self._stop_clock()
 
     async def finish_response(self, *args: Any) -> Any:

@@ -54,6 +54,8 @@ class Listening:
     http2: bool = True
     # Whether to offer the context `argocd-settings`, on the port after `port`.
     settings_route: bool = False
+    # The folder that the controller mounts in place of its service account.
+    controller_account: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -91,14 +93,39 @@ def prepare(listening: Listening, endpoint: Endpoint, port: int, settings_port: 
         user = {"tokenFile": str(token_file)} if token_file.exists() else {}
         # It holds no secret, and the controller's container runs as another user.
         identity, mode = Passthrough(), 0o644
+    # In a pod, clients fall back to their own namespace only if the context has none.
+    namespace = "" if endpoint.in_pod else endpoint.namespace
+    kubeconfig = _kubeconfig(listening.context, url, serving, user, namespace)
+    if listening.settings_route:
+        _add_settings_route(kubeconfig, settings_port or port + 1, host)
     if path:
-        # In a pod, clients fall back to their own namespace only if the context has none.
-        namespace = "" if endpoint.in_pod else endpoint.namespace
-        kubeconfig = _kubeconfig(listening.context, url, serving, user, namespace)
-        if listening.settings_route:
-            _add_settings_route(kubeconfig, settings_port or port + 1, host)
         _write(path, kubeconfig, mode)
+    if folder := listening.controller_account:
+        _write_account(folder, listening.service_account_dir, serving)
+        _write(folder / "kubeconfig", kubeconfig | {"current-context": SETTINGS_CONTEXT}, mode)
     return Access(url, serving, identity, path and path.absolute())
+
+
+def _write_account(folder: Path, real: Path, serving: certificates.Serving) -> None:
+    """Write a service account that trusts the proxy. Its links follow the token's rotation."""
+    if serving.server_name:
+        raise UserError(
+            "a controller in a pod cannot ask for another name than the proxy's address; "
+            "add that address to the subjectAltName of --tls-cert-file"
+        )
+    if folder.resolve() == real.resolve():
+        raise UserError("--write-service-account names the real account; give it an empty folder")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in ("token", "namespace"):
+            if not (folder / name).is_symlink():
+                (folder / name).symlink_to(real.absolute() / name)
+        write_atomically(folder / "ca.crt", serving.trust, 0o644)
+    except OSError as error:
+        raise UserError(
+            f"cannot write into {folder}: {error.strerror}; "
+            "pass an empty, writable folder with --write-service-account"
+        ) from None
 
 
 def _kubeconfig(

@@ -27,11 +27,12 @@ from kube_discovery_proxy.runtime.single_flight import start
 from kube_discovery_proxy.server import relay
 from kube_discovery_proxy.server.filtering import client_of, identity_of
 from kube_discovery_proxy.server.message import Outbound
+from kube_discovery_proxy.server.recovery import Recovery
 from kube_discovery_proxy.server.reply import Reply
 from kube_discovery_proxy.sources.lists import path_of
 from kube_discovery_proxy.upstream.client import Headers
 
-# How often to see whether the version that was asked for works again, and how long to wait for it.
+# How often to see whether the version that was asked for works again.
 PROBE_SECONDS = 5
 # Argo CD holds the lock of its cache during a get, and a hanging webhook takes 30 s to fail one.
 GET_SECONDS = 2
@@ -41,20 +42,24 @@ MAX_ERROR_BYTES = 1 << 20
 _LIST_AGAIN = b'{"type":"ERROR","object":%b}\n' % StatusError(410, "list again").body()
 
 Forward = Callable[[RequestInfo, Outbound], Awaitable[Reply]]
+# An API, and the namespace and selectors under which it is listed.
+Collection = tuple[Api, str]
 
 
 @dataclass(frozen=True)
 class _Sweep:
-    """One of Argo CD's lists or watches of a whole collection."""
+    """One of Argo CD's lists or watches of a collection."""
 
     api: Api
     info: RequestInfo
     outbound: Outbound
     forward: Forward
+    # Argo CD can be told to sweep only the objects with some labels.
+    selectors: str
 
     @property
-    def collection(self) -> tuple[Api, str]:
-        return self.api, self.info.namespace
+    def collection(self) -> Collection:
+        return self.api, f"{self.info.namespace}?{self.selectors}"
 
     def send(self, version: str = "") -> Awaitable[Reply]:
         if not version:
@@ -71,11 +76,12 @@ class _Sweep:
 class ConversionFallback:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        # By API and namespace: the version that stands in, and the error that it stands in for.
-        self._detours: TTLCache[tuple[Api, str], tuple[str, str]] = TTLCache(1e5, FAILING_SECONDS)
+        # The version that stands in, and the error that it stands in for. With no version, the
+        # failure came too late for that list, and the next one is to look for a stand-in.
+        self._detours: TTLCache[Collection, tuple[str, str]] = TTLCache(1e5, FAILING_SECONDS)
         # So that until a webhook fails, a get costs not even a look at the clock.
         self._has_detoured = False
-        # Those whose first page works, so that only their watch shows that all pages did.
+        # Those of which a later page has failed, so that only a watch shows that all pages work.
         self._failing_later: set[Api] = set()
 
     def concerns(self, info: RequestInfo, headers: Headers) -> bool:
@@ -92,17 +98,18 @@ class ConversionFallback:
         if info.verb == "get":
             return await self._get(info, outbound, forward)
         options = parse_qs(outbound.target.partition("?")[2])
-        if info.name or "labelSelector" in options or "fieldSelector" in options:
+        if info.name:
             return await forward(info, outbound)
-        sweep = _Sweep(info.api, info, outbound, forward)
+        selectors = repr([options.get(name) for name in ("labelSelector", "fieldSelector")])
+        sweep = _Sweep(info.api, info, outbound, forward, selectors)
         if info.verb == "watch":
             return await self._watch(sweep)
         return await (self._later_page if "continue" in options else self._first_page)(sweep)
 
     async def _first_page(self, sweep: _Sweep) -> Reply:
         _, error = self._detours.get(sweep.collection, ("", ""))
-        # A hanging webhook would otherwise leave the kind unwatched for 30 s at each new list.
-        if error and await self._still_fails(sweep) and (reply := await self._detour(sweep, error)):
+        # Only `Recovery` ends a detour. To try first would leave the kind unwatched meanwhile.
+        if error and (reply := await self._detour(sweep, error)):
             return reply
         reply = await sweep.send()
         self._detours.pop(sweep.collection, None)
@@ -110,22 +117,25 @@ class ConversionFallback:
             if reply.status == 200 and sweep.api not in self._failing_later:
                 self._cluster.notices.list_works(sweep.collection)
             return reply
-        reply = await _taken_in(reply)
-        error = failing_list.error_in(reply.body)
-        if reply.status == 500 and (other := await self._detour(sweep, error)):
+        reply, error = await self._explained(sweep, reply)
+        if other := await self._detour(sweep, error):
             return other
         self._fails(sweep, error)
         return reply
 
     async def _later_page(self, sweep: _Sweep) -> Reply:
+        """No list changes its version halfway. After a failure Argo CD starts a new one."""
         version, _ = self._detours.get(sweep.collection, ("", ""))
         if version and self._is_denied(sweep.api, version):
             raise StatusError(410, "list again")
         reply = await sweep.send(version)
         if reply.status >= 500:
-            reply = await _taken_in(reply)
+            reply, error = await self._explained(sweep, reply)
+            self._detours.pop(sweep.collection, None)
+            if not version and self._may_help(sweep.api, error):
+                self._detours[sweep.collection] = "", error
             self._failing_later.add(sweep.api)
-            self._fails(sweep, failing_list.error_in(reply.body))
+            self._fails(sweep, error)
         return reply
 
     async def _watch(self, sweep: _Sweep) -> Reply:
@@ -142,11 +152,25 @@ class ConversionFallback:
             reply.close()
             return _list_again()
         elif not version and reply.status >= 429:
-            # The list that this watch goes on from may have been turned aside before a restart.
+            # A watch needs every object of the kind, also those that this list has left out.
+            # Or the list that it goes on from was turned aside before a restart.
             reply = await _taken_in(reply)
-            if self._may_help(sweep.api, failing_list.error_in(reply.body)):
+            if self._may_help(sweep.api, error := failing_list.error_in(reply.body)):
+                self._detours[sweep.collection] = "", error
                 return _list_again()
         return reply
+
+    async def _explained(self, sweep: _Sweep, reply: Reply) -> tuple[Reply, str]:
+        """Take in a list that has failed, and find its error.
+
+        From 1.37 the apiserver tries every object before it fails a list. If the webhook hangs,
+        the time runs out first, and the answer does not name it.
+        """
+        reply = await _taken_in(reply)
+        error = failing_list.error_in(reply.body)
+        if reply.status == 504 and lifecycle.is_custom(sweep.api.group):
+            error = await self._recovery(sweep).explain_timeout() or error
+        return reply, error
 
     async def _get(self, info: RequestInfo, outbound: Outbound, forward: Forward) -> Reply:
         errors = [error for (api, _), (_, error) in self._detours.items() if api == info.api]
@@ -163,7 +187,7 @@ class ConversionFallback:
             return None
         stored = failing_list.stored_version(error)
         served = [version.name for version in self._cluster.judge.catalog.get(sweep.api.group, ())]
-        for version in dict.fromkeys(filter(None, (stored, *served))):
+        for version in sorted(served or filter(None, [stored]), key=lambda name: name != stored):
             if version == sweep.api.version or self._is_denied(sweep.api, version):
                 continue
             if (reply := await sweep.send(version)).status == 200:
@@ -175,30 +199,27 @@ class ConversionFallback:
         return None
 
     async def _until_it_works(self, sweep: _Sweep, version: str, error: str) -> None:
+        recovery = self._recovery(sweep)
         while True:
             if sweep.collection in self._detours:  # so that neither expires
                 self._detours[sweep.collection] = version, error
                 self._fails(sweep, error, version)
             pause = asyncio.get_running_loop().time() + PROBE_SECONDS
-            if not await self._still_fails(sweep):
+            if await recovery.is_done(version):
                 await asyncio.sleep(1)  # Argo CD lists again at once, and must not spin
+                self._detours.pop(sweep.collection, None)
                 return
             await asyncio.sleep(pause - asyncio.get_running_loop().time())
 
-    async def _still_fails(self, sweep: _Sweep) -> bool:
-        target = f"{path_of(*sweep.api, sweep.info.namespace)}?limit=1"
+    def _recovery(self, sweep: _Sweep) -> Recovery:
         headers, lend = identity_of(sweep.outbound.headers), sweep.outbound.lend
-        with suppress(TimeoutError, UpstreamError):
-            async with asyncio.timeout(PROBE_SECONDS):
-                return (await self._cluster.upstream.read(target, headers, lend=lend)).status >= 429
-        return True
+        return Recovery(self._cluster.upstream, sweep.api, sweep.info.namespace, headers, lend)
 
     def _may_help(self, api: Api, error: str) -> bool:
         """Argo CD would convert a built-in kind by itself, and could get that wrong."""
         policy = self._cluster.judge.policy
-        is_custom = "." in api.group and api.group not in lifecycle.GROUPS
         is_on = policy.conversion_fallback and policy.filters
-        return is_on and is_custom and bool(failing_list.stored_version(error))
+        return is_on and lifecycle.is_custom(api.group) and bool(failing_list.stored_version(error))
 
     def _is_denied(self, api: Api, version: str) -> bool:
         judge = self._cluster.judge

@@ -37,7 +37,7 @@ from kube_discovery_proxy.upstream.client import READS, Answer, Headers
 # The apiserver's own threshold.
 GZIP_ABOVE_BYTES = 128 << 10
 # /api and /apis, for each Accept in use, and for each `Client`.
-CACHED_DOCUMENTS = 12
+CACHED_DOCUMENTS = 16
 
 # With these, upstream would send less than the whole document, or wait for a body.
 _NOT_ASKED = re.compile(r"range|if-.*|content-.*|accept", re.IGNORECASE)
@@ -77,7 +77,7 @@ class Discovery:
     async def reply(self, document: Document, outbound: Outbound, asked_at: float) -> Reply:
         """Raises `StatusError` only after the apiserver has let the caller in."""
         accept = discovery.accept_json(",".join(outbound.headers.getall("Accept", ())))
-        client = client_of(outbound.headers)
+        client = client_of(outbound.headers, outbound.target)
         key = document, accept, client
         cached = self._cache.get(key)
         charts = self._cluster.judge.gives_chart_entries(client)
@@ -193,8 +193,8 @@ class Discovery:
         return judge.for_helm
 
 
-def client_of(headers: Headers) -> Client:
-    return Client.of(headers.get("User-Agent", ""))
+def client_of(headers: Headers, discovery_target: str = "") -> Client:
+    return Client.of(headers.get("User-Agent", ""), discovery_target)
 
 
 def identity_of(headers: Headers) -> Headers:

@@ -2,12 +2,16 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from functools import partial
 
 from aiohttp import web
 
 from kube_discovery_proxy.cluster.state import Cluster
+from kube_discovery_proxy.core import lifecycle
+from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.errors import StatusError, UpstreamError
+from kube_discovery_proxy.core.policy.verdicts import Judge
 from kube_discovery_proxy.core.traffic.request import Document, RequestInfo, classify
 from kube_discovery_proxy.runtime.supervise import wait_at_most
 from kube_discovery_proxy.server import denial, message, over_http1, secret_guard
@@ -93,7 +97,8 @@ class Handler:
         judge = None  # one for the whole request, whatever is learned while it is under way
         try:
             await cluster.known(lend=outbound.lend)
-            judge = cluster.judge.for_client(client_of(headers))
+            client = client_of(headers)
+            judge = cluster.judge.for_client(client)
             policy = judge.policy
             if (
                 policy.denies
@@ -116,11 +121,25 @@ class Handler:
             recorder.flagged(info, headers, CALLER_LEFT, judge=judge)
             raise
         try:
+            if reply.status == 404 and info.api:
+                judge = (await self._after_404(info.api, reply) or judge).for_client(client)
             recorder.answered(info, headers, reply.status, reply.headers, judge)
         except BaseException:
             reply.close()
             raise
         return reply
+
+    async def _after_404(self, api: Api, reply: Reply) -> Judge | None:
+        """Read a CRD's group again, since the version may have gone after the last reading.
+
+        An object that is absent gets a `Status`. A path that nothing serves gets plain text.
+        """
+        is_unserved = reply.headers.get("Content-Type", "").startswith("text/plain")
+        judge = self._cluster.judge
+        if lifecycle.is_custom(api.group) and (is_unserved or judge.is_dropped(api, "")):
+            with suppress(UpstreamError):
+                return await self._cluster.reread(api.group, everything=True)
+        return None
 
     def _follow(self, reply: Reply, info: RequestInfo, started: float | None) -> None:
         """Count it while it is open, and time it if it has `started`."""

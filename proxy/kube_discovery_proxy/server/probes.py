@@ -1,13 +1,24 @@
 """The plain HTTP port: /metrics, /livez, /readyz and /report."""
 
+import asyncio
+import os
+import re
+
 import msgspec
 from aiohttp import web
 
 from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core.errors import StatusError
 from kube_discovery_proxy.credentials.endpoint import is_loopback
+from kube_discovery_proxy.runtime import peers
 from kube_discovery_proxy.runtime.http1 import status_response
 
+_NOT_YOURS = (
+    "/report is only for the proxy's own user and root, at localhost; "
+    "for a sidecar, use kubectl port-forward"
+)
+# As which the node's root appears in a pod that has a user namespace of its own.
+_UNMAPPED_USER = 65534
 _EXPOSITION = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
 
@@ -22,11 +33,26 @@ async def answer(cluster: Cluster, request: web.BaseRequest) -> web.Response:
         case "/livez" | "/readyz":
             return web.Response(text="ok\n")
         # It names users and objects, which is more than everyone who may scrape should see.
-        case "/report" if not is_loopback(request.remote):
-            error = StatusError(403, "/report is for loopback only; use kubectl port-forward")
+        case "/report" if not await _is_operator(request, cluster.upstream.endpoint.in_pod):
+            error = StatusError(403, _NOT_YOURS)
         case "/report":
             body = msgspec.json.encode(cluster.report())
             return web.Response(body=body, content_type="application/json")
         case _:
             error = StatusError(404, "this port has /metrics, /livez, /readyz and /report")
     return status_response(error)
+
+
+async def _is_operator(request: web.BaseRequest, in_pod: bool) -> bool:
+    """Whether the caller is the user who runs the proxy, or root, as `kubectl port-forward` is.
+
+    A service mesh brings strangers in over loopback, but from 127.0.0.6 or as a user of its own.
+    A web page can lead a browser here, but only under a name that is not localhost.
+    """
+    if not (request.transport and request.remote in ("127.0.0.1", "::1")):
+        return False
+    if not is_loopback(re.sub(r":\d+$", "", request.headers.get("Host", "")).strip("[]").lower()):
+        return False
+    peer, local = (request.transport.get_extra_info(end)[:2] for end in ("peername", "sockname"))
+    user = await asyncio.to_thread(peers.user_of, peer, local)
+    return user in (0, os.geteuid()) or (in_pod and user == _UNMAPPED_USER)

@@ -92,7 +92,7 @@ def _settings_socket(listening: Listening, policy: Policy) -> socket.socket | No
     try:
         return bind([access.SETTINGS_HOST], listening.port and listening.port + 1)[0]
     except UserError as error:
-        if policy.remote_clusters:
-            raise UserError(f"{error} (remote clusters take the port after it)") from None
+        if policy.remote_clusters or listening.controller_account:
+            raise UserError(f"{error} (Argo CD's settings take the port after it)") from None
         log.warning("settings_route_off", message=str(error))
         return None

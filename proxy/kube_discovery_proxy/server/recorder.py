@@ -57,7 +57,7 @@ class Recorder:
         counted: bool = True,
     ) -> Flag | None:
         """Log a request if it is flagged. If `counted`, it enters the report and the metrics."""
-        if info.api is None or (flag := self._cluster.flag(info.api, judge)) is None:
+        if info.api is None or (flag := self._cluster.flag(info.api, judge, code)) is None:
             return None
         if flag.denied != denied:  # a fresh reading has not borne the denial out
             flag = replace(flag, denied=denied)

@@ -6,6 +6,8 @@ from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.errors import StatusError
 from kube_discovery_proxy.core.traffic.request import RequestInfo
 from kube_discovery_proxy.server.message import Edited, Request
+from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.upstream.client import Headers
 from kube_discovery_proxy.upstream.pool import MAX_REPEATED_BYTES, HeldBody
 
 SECRETS = Api("", "v1", "secrets")
@@ -21,14 +23,32 @@ def applies(info: RequestInfo) -> bool:
 
 async def checked(request: Request, route: str) -> Request:
     """The request, unless its body holds a `proxyUrl` that leads to this address."""
-    body = HeldBody()
+    body = await body_of(request)
+    if _mentions(body, f"@{route}".encode()):
+        raise refusal()
+    return with_body(request, body)
+
+
+def refusal() -> StatusError:
+    log.warning("secret_write_refused", message=REFUSAL)
+    return StatusError(403, REFUSAL)
+
+
+async def body_of(request: Request) -> bytes:
+    body = bytearray()
     async for piece in request.content:
-        body.data += piece
-        if len(body.data) > MAX_REPEATED_BYTES:
+        body += piece
+        if len(body) > MAX_REPEATED_BYTES:
             raise StatusError(400, "the Secret is larger than 3 MiB")
-    if _mentions(bytes(body.data), f"@{route}".encode()):
-        raise StatusError(403, REFUSAL)
-    return Edited.of(request)._replace(content=body)
+    return bytes(body)
+
+
+def with_body(request: Request, data: bytes) -> Request:
+    body, headers = HeldBody(), Headers(request.headers)
+    body.data += data
+    if "Content-Length" in headers:
+        headers["Content-Length"] = str(len(data))
+    return Edited.of(request)._replace(content=body, headers=headers)
 
 
 def _mentions(body: bytes, text: bytes) -> bool:

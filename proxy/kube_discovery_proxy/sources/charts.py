@@ -62,9 +62,7 @@ def read(usage: Usage, progress: Callable[[int, int], None]) -> ChartReading:
                 message = f"{application.title}: Flux's charts are not fetched."
                 usage.coverage.miss(Source.CHARTS, Lack.PARTIAL, message, _BY_HAND)
             for state in application.sources:
-                if not usage.dependents.may_render_chart(
-                    state.renderer, application.settings_namespace
-                ):
+                if not usage.may_render_chart(state.renderer, application.settings_namespace):
                     continue
                 try:
                     for test in resolved(reader.source(state, application)):

@@ -105,23 +105,6 @@ async def list_type(
         return listing
 
 
-class _ConfigMap(msgspec.Struct):
-    data: dict[str, str] | None = None
-
-
-async def without_helm(upstream: Upstream, namespaces: Iterable[str]) -> frozenset[str]:
-    """Those whose argocd-cm shows that no Kustomize renders charts. An unread one shows nothing."""
-    found = set()
-    for namespace in namespaces:
-        with suppress(UpstreamError, UnreadableError):
-            path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/argocd-cm"
-            data = discovery.parse(body_of(await upstream.get(path)), _ConfigMap).data or {}
-            options = (v for key, v in data.items() if key.startswith("kustomize.buildOptions"))
-            if not any("--enable-helm" in each for each in options):
-                found.add(namespace)
-    return frozenset(found)
-
-
 @dataclass(frozen=True)
 class ApplicationReader:
     """Reads every application once, into `usage`."""
@@ -142,12 +125,24 @@ class ApplicationReader:
                 self.usage.coverage.gaps += listing.gaps
                 self.usage.gaps += [gap.message for gap in listing.gaps]
                 self.usage.complete &= listing.complete
-        if ARGO_CD in self.types:
-            dependents = self.usage.dependents
-            dependents.without_helm = await without_helm(
-                self.upstream, dependents.kustomize_namespaces()
-            )
 
     def _take(self, items: list[AnyApplication], remaining: int) -> None:
         self.usage.add(items)
         self.progress(len(items), remaining)
+
+
+class _ConfigMap(msgspec.Struct):
+    data: dict[str, str] | None = None
+
+
+async def without_helm(upstream: Upstream, namespaces: Iterable[str]) -> frozenset[str]:
+    """Find the namespaces whose argocd-cm shows that Kustomize renders no chart."""
+    found = set()
+    for namespace in namespaces:
+        with suppress(UpstreamError, UnreadableError):
+            path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/argocd-cm"
+            data = discovery.parse(body_of(await upstream.get(path)), _ConfigMap).data or {}
+            options = (v for key, v in data.items() if key.startswith("kustomize.buildOptions"))
+            if not any("--enable-helm" in each for each in options):
+                found.add(namespace)
+    return frozenset(found)

@@ -116,6 +116,20 @@ class RemoteCluster:
         tls = _replaced(tls, insecure=False, caData=trusted)
         return json.dumps(_replaced(config, tlsClientConfig=tls, proxyUrl=proxy_url)).encode()
 
+    def unrouted(self, config: bytes, proxy_url: str) -> bytes:
+        """Undo `routed` in a config that the controller writes back, and keep its other changes.
+
+        Raises ValueError if it was not made from this Secret as it is now stored.
+        """
+        sent, stored = json.loads(config), json.loads(self.config or b"{}", object_hook=_folded)
+        if sent.pop("proxyUrl", None) != proxy_url:
+            raise ValueError("it has another proxyUrl")
+        tls = sent["tlsClientConfig"] | {"insecure": self.insecure}
+        tls["caData"] = stored.get("tlsclientconfig", {}).get("cadata")
+        sent["tlsClientConfig"] = {key: value for key, value in tls.items() if value is not None}
+        sent |= {"proxyUrl": stored["proxyurl"]} if self.proxy_url else {}
+        return json.dumps(sent, separators=(",", ":")).encode()
+
 
 def parse(secret: Secret) -> RemoteCluster:
     """Raises ValueError, whose text quotes nothing of the Secret."""

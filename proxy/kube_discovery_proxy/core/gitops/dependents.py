@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
@@ -12,7 +12,6 @@ from kube_discovery_proxy.core.gitops.applications import (
     AnyApplication,
     Application,
     HelmRelease,
-    Renderer,
 )
 from kube_discovery_proxy.core.gitops.destination import ClusterNames, Destination
 from kube_discovery_proxy.core.text import clip
@@ -25,9 +24,6 @@ class Needs:
     # Every kind that has been in use since the process started, and those that are in use now.
     kept: Mapping[Kind, str] = field(default_factory=dict)
     used: Mapping[Kind, str] = field(default_factory=dict)
-    # Whether an Argo CD Application may render a chart, and Flux's HelmReleases, which all do.
-    charts: bool = False
-    helm_releases: tuple[str, ...] = ()
     # Applications that were never seen compared without error, each with its error, and the
     # (group, kind) pairs that they list.
     unread: Mapping[str, str] = field(default_factory=dict)
@@ -35,6 +31,18 @@ class Needs:
     # Why the applications have not been read at all, and why they are no longer being followed.
     pending: str = ""
     stale: str = ""
+
+    def without_unread_helm_releases(self) -> "Needs":
+        def others(title: str) -> bool:
+            return not title.startswith(f"{HelmRelease.__name__} ")
+
+        return replace(
+            self,
+            unread={title: error for title, error in self.unread.items() if others(title)},
+            unread_kinds={
+                kind: title for kind, title in self.unread_kinds.items() if others(title)
+            },
+        )
 
     def versions(self) -> dict[tuple[str, str], str]:
         return {(kind.group, kind.version): name for kind, name in reversed([*self.kept.items()])}
@@ -48,16 +56,12 @@ class _Summary(NamedTuple):
     destination: Destination
     kinds: frozenset[Kind]
     error: str
-    renderer: Renderer
-    settings_namespace: str
 
 
 class Dependents:
     """The applications that one cluster holds, wherever they deploy."""
 
     def __init__(self) -> None:
-        # The namespaces whose argocd-cm shows that Kustomize renders no chart.
-        self.without_helm: frozenset[str] = frozenset()
         self._summaries: dict[str, _Summary] = {}
         self._destined: defaultdict[Destination, dict[str, _Summary]] = defaultdict(dict)
         self._kept: defaultdict[Destination, dict[Kind, str]] = defaultdict(dict)
@@ -80,8 +84,6 @@ class Dependents:
             destination or application.destination,
             _shared(frozenset(kind for kind, _, _ in objects)),
             "" if compared_before else clip(application.error),
-            application.renderer,
-            application.settings_namespace,
         )
         if summary == before:
             return False
@@ -96,34 +98,20 @@ class Dependents:
         if summary := self._summaries.pop(title, None):
             del self._destined[summary.destination][title]
 
-    def kustomize_namespaces(self) -> set[str]:
-        """The namespaces whose argocd-cm matters."""
-        summaries = self._summaries.values()
-        return {s.settings_namespace for s in summaries if s.renderer is Renderer.KUSTOMIZE}
-
-    def may_render_chart(self, renderer: Renderer, settings_namespace: str) -> bool:
-        if renderer is Renderer.KUSTOMIZE:
-            return settings_namespace not in self.without_helm
-        return renderer is Renderer.CHART
-
     def needs(self, cluster: ClusterNames) -> Needs:
         kept: dict[Kind, str] = {}
         sets: dict[frozenset[Kind], str] = {}
         unread_kinds: dict[tuple[str, str], str] = {}
-        charts, releases, unread = False, [], {}
+        unread = {}
         for destination in self._destinations(cluster):
             kept = self._kept[destination] | kept
             for title, summary in self._destined[destination].items():
                 sets.setdefault(summary.kinds, title)
-                if summary.shape is HelmRelease:
-                    releases.append(title)
-                elif self.may_render_chart(summary.renderer, summary.settings_namespace):
-                    charts = True
                 if summary.error:
                     unread[title] = summary.error
                     unread_kinds |= {(kind.group, kind.kind): title for kind in summary.kinds}
         used = {kind: title for kinds, title in reversed(sets.items()) for kind in kinds}
-        return Needs(kept | used, used, charts, tuple(sorted(releases)), unread, unread_kinds)
+        return Needs(kept | used, used, unread, unread_kinds)
 
     def users(self, cluster: ClusterNames, kinds: Set[Kind]) -> Iterator[tuple[Kind, str]]:
         """Each of Argo CD's Applications on this cluster that has one of these kinds."""

@@ -61,6 +61,11 @@ STABLE = {
 _LAST_DEFAULT_BETA = Release(1, 32)
 
 
+def is_custom(group: str) -> bool:
+    """Whether a group may be a CRD's: its name has a dot, and it is not one of Kubernetes' own."""
+    return "." in group and group not in GROUPS
+
+
 def removed_in(api: Api, announced: Release | None = None) -> Release | None:
     """The table comes before what a server `announced`: it knows of dates that have moved since."""
     return TABLE[api].removed_in if api in TABLE else announced

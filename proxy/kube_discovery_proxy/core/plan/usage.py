@@ -100,6 +100,8 @@ class Usage:
     request_counts: list[RequestCount] = field(default_factory=list)
     # If it is a list, it gathers the applications that may render a chart.
     charted: list[Charted] | None = None
+    # The namespaces whose argocd-cm shows that Kustomize renders no chart.
+    without_helm: frozenset[str] = frozenset()
     # None unless charts were read.
     charts: ChartReading | None = None
 
@@ -133,6 +135,11 @@ class Usage:
     def record(self, use: Occurrence) -> None:
         places = self.releases if use.origin is Origin.RELEASE else self.objects
         places[use.kind].setdefault(use.source, []).append(use.object)
+
+    def may_render_chart(self, renderer: Renderer, settings_namespace: str) -> bool:
+        if renderer is Renderer.KUSTOMIZE:
+            return settings_namespace not in self.without_helm
+        return renderer is Renderer.CHART
 
     def needs(self) -> Needs:
         return self.dependents.needs(self.cluster)

@@ -1,14 +1,13 @@
 """The judgement of a use of an API. It is the same whichever command found the use."""
 
 from collections.abc import Container
-from dataclasses import replace
 
 import msgspec
 
 from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.api import Api, Kind
-from kube_discovery_proxy.core.lifecycle import Lifecycle, vendors
-from kube_discovery_proxy.core.policy.verdicts import SHOWN, Judge, Remover, State, Verdict
+from kube_discovery_proxy.core.lifecycle import Lifecycle
+from kube_discovery_proxy.core.policy.verdicts import SHOWN, Judge, State, Verdict
 from kube_discovery_proxy.core.release import reached
 from kube_discovery_proxy.core.traffic import flagging
 from kube_discovery_proxy.core.traffic.flagging import Status
@@ -63,14 +62,10 @@ def judge_use(
 ) -> Use | None:
     """None if nothing is wrong with this kind. `deprecated` has the kinds that CRDs so mark."""
     api = judge.api_of(kind)
-    dropped = _no_longer_served(judge, kind)
-    warned = Lifecycle(kind.kind) if dropped or kind in deprecated else None
-    flag = flagging.flag(judge, api, warned, kind.kind)
+    warned = Lifecycle(kind.kind) if kind in deprecated else None
+    flag = flagging.flag(judge, api, warned, kind.kind, may_be_gone=True)
     if flag is None:
         return None
-    if dropped:
-        finding = f"{kind.spelled} is not served by its CRD"
-        flag = replace(flag, status=Status.REMOVED, finding=finding, removed_by=Remover.VENDOR)
     verdict = effect(judge, api, kind.kind)
     if flag.status is Status.REMOVED:
         problem, message = "removed", flag.finding
@@ -110,19 +105,6 @@ def remedy_for_release(kind: Kind, use: Use) -> str:
     if not use.replacement:
         return _NO_REPLACEMENT
     return f"{_STORED_MANIFEST} {_SAME_OBJECT}" if is_twin else _STORED_MANIFEST
-
-
-def _no_longer_served(judge: Judge, kind: Kind) -> bool:
-    """Whether a custom kind is served only in other versions, or its vendor is known to drop it."""
-    versions = judge.catalog.get(kind.group, ())
-    unread = not judge.catalog or any(v.resources is None for v in versions)
-    if unread or kind in lifecycle.BY_KIND:
-        return False
-    serving = [
-        v.name for v in versions if any(r.kind == kind.kind for r in (v.resources or {}).values())
-    ]
-    custom = "." in kind.group and kind.group not in lifecycle.GROUPS
-    return custom and kind.version not in serving and bool(serving or vendors.find(*kind))
 
 
 def effect(judge: Judge, api: Api, kind: str = "") -> Verdict:

@@ -25,7 +25,6 @@ class Why(StrEnum):
     SCAN_PENDING = "scan_pending"
     WATCH_FAILED = "watch_failed"
     APPLICATION_NOT_READ = "application_not_read"
-    CHART = "chart"
     HELM = "helm"
     VERSION_IN_USE = "version_in_use"
     TWIN_SHOWN = "twin_shown"
@@ -61,7 +60,7 @@ HELM = Notice(
 ROUTE_UNUSED = Notice(
     Why.ROUTE_UNUSED,
     "No remote cluster is covered, because the controller does not read its Secrets here.",
-    "Give the controller --context=argocd-settings.",
+    "Install the sidecar from this release's deploy/, which sets the controller's KUBECONFIG.",
 )
 SECRETS_NOT_READ = Notice(
     Why.SECRETS_NOT_READ,
@@ -107,14 +106,6 @@ def _everything(judge: Judge) -> Iterator[Notice]:
             "does not tell what it uses.",
             _OLD_FLUX if needs.unread[first] == NO_INVENTORY else _MEND,
             first,
-        )
-    if (releases := needs.helm_releases) and judge.policy.protects_charts:
-        yield Notice(
-            Why.CHART,
-            f"{stays} {releases[0]}{_more(len(releases))} may render a chart, which "
-            "may test for any of them.",
-            _NOTHING_TO_DO,
-            releases[0],
         )
 
 

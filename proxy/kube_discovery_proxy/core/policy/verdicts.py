@@ -98,7 +98,7 @@ class Judge:
         """The mode by which verdicts are reached."""
         policy, needs = self.policy, self.needs
         cannot_tell = (policy.keep_in_use and self.in_use is None) or needs.unread or needs.stale
-        if cannot_tell or (policy.protects_charts and (needs.helm_releases or self.answers_helm)):
+        if cannot_tell or self.answers_helm:
             return Mode.COMPATIBLE
         return self.policy.mode if self.policy.filters else Mode.PREFERRED
 
@@ -115,15 +115,14 @@ class Judge:
         return self.for_helm if client is Client.HELM else self
 
     def gives_chart_entries(self, client: Client) -> bool:
-        """Any other client may be Argo CD under another name, unless it has no chart to render."""
-        needs = self.needs
-        if client is Client.OTHER:
-            return self.policy.protect_charts and bool(needs.charts or needs.pending or needs.stale)
-        return self.policy.protect_charts and client is Client.ARGO_CD
+        """Whether this client may render charts. A client in another language could be misled."""
+        return self.policy.protect_charts and client is not Client.OTHER
 
     def depending_on(self, needs: Needs) -> Self:
         if not self.policy.keep_in_use:
             return self
+        if self.policy.protects_charts:  # helm-controller is shown every version in any case
+            needs = needs.without_unread_helm_releases()
         return replace(self, in_use=None if needs.pending else needs.versions(), needs=needs)
 
     def with_catalog(self, catalog: Catalog) -> Self:
@@ -178,7 +177,10 @@ class Judge:
 
     def kind(self, api: Api) -> str:
         served = resources_of(self.catalog, api.group, api.version) or {}
-        known = served.get(api.resource) or lifecycle.TABLE.get(api)
+        others = ((v.resources or {}).get(api.resource) for v in self.catalog.get(api.group, ()))
+        known = (
+            served.get(api.resource) or lifecycle.TABLE.get(api) or next(filter(None, others), None)
+        )
         return known.kind if known else ""
 
     def api_of(self, kind: Kind) -> Api:
@@ -206,6 +208,22 @@ class Judge:
             return True
         versions = [version.name for version in self.catalog.get(api.group, ())]
         return bool(self.catalog) and api.version not in versions
+
+    def is_dropped(self, api: Api, kind: str) -> bool:
+        """Whether this is a version of a custom resource that its CRD no longer serves.
+
+        That is so if other versions serve the resource, or if its vendor is known to drop it.
+        """
+        if not (self.catalog and lifecycle.is_custom(api.group)):
+            return False
+        serving = [
+            version.name
+            for version in self.catalog.get(api.group, ())
+            if version.resources is None
+            or api.resource in version.resources
+            or any(each.kind == kind for each in version.resources.values() if kind)
+        ]
+        return api.version not in serving and bool(serving or vendors.find(*api[:2], kind))
 
     def is_current(self, api: Api) -> bool:
         """Whether it is served and shown, and neither the table nor `removals` knows of it."""

@@ -41,6 +41,11 @@ def stored_version(error: str) -> str | None:
     return match[1] if match else None
 
 
+def timed_out(stored: Api) -> str:
+    """Word an error for a webhook that hangs, so that `stored_version` can read it."""
+    return f"no answer in time; the conversion webhook for {'/'.join(stored[:2])} seems to hang"
+
+
 def explain(api: Api, kind: str, error: str, fallback: str) -> FailingList:
     name = f"{kind or api.resource} ({api})"
     what = "conversion webhook" if stored_version(error) else "server"

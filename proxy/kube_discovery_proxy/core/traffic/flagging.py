@@ -33,7 +33,7 @@ class Flag:
     removed_by: Remover | None = None
     # The vendor's release that removes it, such as "Flux 2.7", if that is known.
     vendor_release: str = ""
-    # Kubernetes has removed it, and this server answers 404 already.
+    # It has been removed, and this server answers 404 already.
     gone: bool = False
 
     @property
@@ -41,8 +41,19 @@ class Flag:
         return "denied" if self.denied else "forwarded"
 
 
-def flag(judge: Judge, api: Api, warned: Lifecycle | None = None, kind: str = "") -> Flag | None:
-    """Flag an API with the first status that fits. `warned` is what the server said of it."""
+def flag(
+    judge: Judge,
+    api: Api,
+    warned: Lifecycle | None = None,
+    kind: str = "",
+    *,
+    may_be_gone: bool = False,
+) -> Flag | None:
+    """Flag an API with the first status that fits.
+
+    `warned` is what the server said of it. `may_be_gone` is false where the server is known to
+    have it, which counts for more than an earlier reading of discovery.
+    """
     if not warned and judge.is_current(api) and api.group not in vendors.GROUPS:  # nearly always
         return None
     row = lifecycle.TABLE.get(api) or _announced(judge, api, warned)
@@ -50,9 +61,11 @@ def flag(judge: Judge, api: Api, warned: Lifecycle | None = None, kind: str = ""
     verdict = judge.verdict(api, kind)
     remover = judge.remover(api, kind, row.removed_in)
     vendor = vendors.find(api.group, api.version, kind)
-
+    dropped = may_be_gone and judge.is_dropped(api, kind)
     if remover is Remover.KUBERNETES:
         status, what = Status.REMOVED, f"is removed in v{row.removed_in}"
+    elif dropped:
+        status, what, remover = Status.REMOVED, "is not served by its CRD", Remover.VENDOR
     elif remover:
         status, what = Status.REMOVED, "is removed by its vendor (listed under removals)"
     elif vendor:
@@ -80,7 +93,7 @@ def flag(judge: Judge, api: Api, warned: Lifecycle | None = None, kind: str = ""
         finding,
         remover,
         vendor.release if vendor else "",
-        remover is Remover.KUBERNETES and judge.lacks(api),
+        dropped or (remover is Remover.KUBERNETES and judge.lacks(api)),
     )
 
 
