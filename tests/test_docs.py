@@ -11,7 +11,7 @@ from kube_discovery_proxy.core.policy import file as policyfile
 from kube_discovery_proxy.telemetry.metrics import PREFIX, Metrics
 from tests.support.clients import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def page(name):

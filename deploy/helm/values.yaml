@@ -1,7 +1,7 @@
-# Values for the argo-cd chart of argo-helm. Helm replaces lists instead of merging them: if you
-# set any of the lists below yourself, put both sets of entries in one file.
+# Values for the argo-cd chart of argo-helm. Helm replaces lists, so ../merge.py joins these with
+# your own values; see docs/deployment.md.
 discoveryProxy:
-  image: kube-discovery-proxy:0.3.0
+  image: kube-discovery-proxy:0.4.0
 
 controller:
   podAnnotations:
@@ -10,15 +10,26 @@ controller:
       mode: preferred
       keepInUse: true
   env:
-    # KUBECONFIG alone does not move the cluster cache.
-    - {name: ARGOCD_FAKE_IN_CLUSTER, value: "true"}
-    - {name: KUBECONFIG, value: /var/run/kube-discovery-proxy/kubeconfig}
+    # Its cluster cache takes the apiserver's address from these two.
+    - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}
+    - {name: KUBERNETES_SERVICE_PORT, value: "7443"}
+    # It reads its own settings through this.
+    - {name: KUBECONFIG, value: /var/run/secrets/kubernetes.io/serviceaccount/kubeconfig}
   volumeMounts:
-    - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy, readOnly: true}
+    - {name: discovery-proxy-route, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+    - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}
   volumes:
     # Holds the CA's key. It outlives the sidecar's container, and the controller does not mount it.
     - {name: discovery-proxy-state, emptyDir: {}}
-    - {name: discovery-proxy-kubeconfig, emptyDir: {}}
+    # What the controller takes for its service account: the proxy's CA, and links into the next volume.
+    - {name: discovery-proxy-route, emptyDir: {}}
+    # The pod's real service account, as Kubernetes would mount it.
+    - name: discovery-proxy-account
+      projected:
+        sources:
+          - serviceAccountToken: {path: token, expirationSeconds: 3607}
+          - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+          - downwardAPI: {items: [{path: namespace, fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}]}
     - name: discovery-proxy-policy
       downwardAPI:
         items:
@@ -32,7 +43,8 @@ controller:
         - init
         - --port=7443
         - --state-dir=/var/lib/kube-discovery-proxy
-        - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
+        - --service-account-dir=/var/run/secrets/kube-discovery-proxy
+        - --write-service-account=/var/run/kube-discovery-proxy
       resources:
         requests: {cpu: 100m, memory: 128Mi}
       securityContext:
@@ -43,7 +55,8 @@ controller:
         seccompProfile: {type: RuntimeDefault}
       volumeMounts:
         - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
-        - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
+        - {name: discovery-proxy-route, mountPath: /var/run/kube-discovery-proxy}
+        - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}
   extraContainers:
     - name: discovery-proxy
       image: "{{ .Values.discoveryProxy.image }}"
@@ -51,7 +64,8 @@ controller:
         - serve
         - --port=7443
         - --state-dir=/var/lib/kube-discovery-proxy
-        - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
+        - --service-account-dir=/var/run/secrets/kube-discovery-proxy
+        - --write-service-account=/var/run/kube-discovery-proxy
         - --metrics-address=$(POD_IP),127.0.0.1
         - --metrics-port=7080
         - --observe-on-bad-policy # or a typo would take the controller down
@@ -86,5 +100,6 @@ controller:
         seccompProfile: {type: RuntimeDefault}
       volumeMounts:
         - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
-        - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
+        - {name: discovery-proxy-route, mountPath: /var/run/kube-discovery-proxy}
+        - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}
         - {name: discovery-proxy-policy, mountPath: /etc/kube-discovery-proxy, readOnly: true}

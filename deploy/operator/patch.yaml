@@ -1,25 +1,37 @@
-# A merge patch for the ArgoCD resource of argocd-operator or OpenShift GitOps. It replaces each
-# list below: if your resource sets one of them, add your entries here first.
+# For the ArgoCD resource of argocd-operator 0.12 and later, or OpenShift GitOps. A merge patch
+# replaces lists, so ../merge.py joins these with your own; see docs/deployment.md.
 spec:
   controller:
     env:
-      # KUBECONFIG alone does not move the cluster cache.
-      - {name: ARGOCD_FAKE_IN_CLUSTER, value: "true"}
-      - {name: KUBECONFIG, value: /var/run/kube-discovery-proxy/kubeconfig}
+      # Its cluster cache takes the apiserver's address from these two.
+      - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}
+      - {name: KUBERNETES_SERVICE_PORT, value: "7443"}
+      # It reads its own settings through this.
+      - {name: KUBECONFIG, value: /var/run/secrets/kubernetes.io/serviceaccount/kubeconfig}
     volumeMounts:
-      - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy, readOnly: true}
+      - {name: discovery-proxy-route, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+      - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}
     volumes:
       # Holds the CA's key. It outlives the sidecar's container, and the controller does not mount it.
       - {name: discovery-proxy-state, emptyDir: {}}
-      - {name: discovery-proxy-kubeconfig, emptyDir: {}}
+      # What the controller takes for its service account: the proxy's CA, and links into the next volume.
+      - {name: discovery-proxy-route, emptyDir: {}}
+      # The pod's real service account, as Kubernetes would mount it.
+      - name: discovery-proxy-account
+        projected:
+          sources:
+            - serviceAccountToken: {path: token, expirationSeconds: 3607}
+            - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+            - downwardAPI: {items: [{path: namespace, fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}]}
     initContainers:
       - name: discovery-proxy-init
-        image: &image kube-discovery-proxy:0.3.0
+        image: &image kube-discovery-proxy:0.4.0
         args:
           - init
           - --port=7443
           - --state-dir=/var/lib/kube-discovery-proxy
-          - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
+          - --service-account-dir=/var/run/secrets/kube-discovery-proxy
+          - --write-service-account=/var/run/kube-discovery-proxy
         resources:
           requests: {cpu: 100m, memory: 128Mi}
         securityContext:
@@ -30,7 +42,8 @@ spec:
           seccompProfile: {type: RuntimeDefault}
         volumeMounts:
           - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
-          - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
+          - {name: discovery-proxy-route, mountPath: /var/run/kube-discovery-proxy}
+          - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}
     sidecarContainers:
       - name: discovery-proxy
         image: *image
@@ -38,7 +51,8 @@ spec:
           - serve
           - --port=7443
           - --state-dir=/var/lib/kube-discovery-proxy
-          - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
+          - --service-account-dir=/var/run/secrets/kube-discovery-proxy
+          - --write-service-account=/var/run/kube-discovery-proxy
           - --metrics-address=$(POD_IP),127.0.0.1
           - --metrics-port=7080
           - --observe-on-bad-policy # or a typo would take the controller down
@@ -70,4 +84,5 @@ spec:
           seccompProfile: {type: RuntimeDefault}
         volumeMounts:
           - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
-          - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
+          - {name: discovery-proxy-route, mountPath: /var/run/kube-discovery-proxy}
+          - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}

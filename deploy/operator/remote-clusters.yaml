@@ -5,5 +5,3 @@
   path: /spec/controller/sidecarContainers/0/env/-
   # Globs on a cluster Secret's name or server, separated by commas.
   value: {name: KUBE_DISCOVERY_PROXY_REMOTE_CLUSTER, value: "*"}
-# This replaces the list: if your resource sets it, add your entries here first.
-- {op: add, path: /spec/controller/extraCommandArgs, value: [--context=argocd-settings]}

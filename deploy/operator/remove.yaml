@@ -1,4 +1,5 @@
-# Undoes patch.yaml. If you added entries of your own there, put those in place of null.
+# Undoes patch.yaml for a resource that has no entry of its own in these lists. For any other,
+# use `merge.py --remove`.
 spec:
   controller:
     env: null

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from kube_discovery_proxy import NAME
 from kube_discovery_proxy.sandbox.process import free_port
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
 from tests.support import audit
@@ -181,3 +182,40 @@ def test_objects_in_two_versions_get_the_true_error_and_the_advice_works(argo, s
             )
             argo.sync(scene.plain)
         assert calls.deleted() == []
+
+
+@pytest.mark.parametrize(("state", "culprit"), [("failing", "old-4"), ("hanging", "new-0")])
+def test_one_bad_object_anywhere_makes_no_list_and_no_hook_repeat(argo, serve, state, culprit):
+    """With three to a page, one is the last of the last page, and the other second on the first."""
+    cluster = argo.sandbox
+    with Webhook(cluster, f"one-{state}.test") as webhook, Scene(argo, webhook) as scene:
+        webhook.only = culprit
+        scene.break_webhook(state)
+        if state == "failing":
+            with argo.controller(cluster.kubeconfig("direct"), SMALL_PAGES):
+                argo.compare(scene.plain)
+                assert "conversion webhook" in argo.errors(scene.plain)
+
+        calls, proxy = Calls(cluster), serve(cluster, SHIPPED)
+
+        def own(verb, by):
+            events = (
+                e for e in calls.events() if e["verb"] == verb and e["userAgent"].startswith(by)
+            )
+            return [e for e in events if webhook.group in e["requestURI"]]
+
+        with argo.controller(proxy.kubeconfig, SMALL_PAGES):
+            argo.until(lambda: metric(proxy, "list_failing", fallback="v1beta1"))
+            argo.sync(scene.plain, scene.old)
+            lists, probes = len(own("list", "argocd")), len(own("get", NAME))
+            argo.push({f"{scene.plain}/pruned.json": None})
+            argo.sync(scene.plain, scene.old)
+            argo.until(lambda: len(own("get", NAME)) >= probes + 3)
+            assert len(own("list", "argocd")) == lists
+            assert "configmaps/hook" not in calls.objects("create")
+
+            webhook.set("up")
+            argo.until(lambda: proxy.events("list_failing_ended"))
+            argo.sync(*scene.names)
+        assert "configmaps/hook" not in calls.objects("create")
+        assert calls.deleted() == ["configmaps/pruned"]

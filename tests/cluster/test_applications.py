@@ -155,14 +155,14 @@ async def test_a_list_outlasts_a_429_and_an_expired_page(rig, argo, fault):
 
 @pytest.mark.parametrize("path", [APPLICATIONS, "/apis/argoproj.io"])
 async def test_a_moments_404_takes_nothing_away(rig, argo, path):
-    argo.items = [application("chart", source="Helm")]
+    argo.items = [application("shop", "ex.io/v1beta1/Widget/w")]
     await rig.start("keepInUse: true")
     await until(lambda: argo.watches)
     rig.upstream.answers(path, 404)
     argo.send("ERROR", {"kind": "Status", "code": 410})
     before = len(rig.upstream.seen(path))
     await until(lambda: len(rig.upstream.seen(path)) >= before + 2)
-    assert f"{OLD_WIDGETS}/" in await rig.offer()
+    assert OLD_WIDGETS in await rig.offer()
 
 
 async def test_a_watch_that_goes_silent_is_opened_again(rig, argo, monkeypatch):

@@ -251,3 +251,11 @@ def test_a_long_chain_of_aliases_is_read_and_a_deep_file_is_told_the_true_limit(
     (tmp_path / "deep.yaml").write_text("apiVersion: v1\nkind: A\nb: " + "[" * 100_000)
     result = cli_json(*SCAN, ".", code=3)
     assert result["not_read"] == ["deep.yaml: nested deeper than 200 levels; flatten it"]
+
+
+@pytest.mark.parametrize("text", ["", "# to do\n"])
+def test_an_empty_policy_gets_a_warning(tmp_path, text):
+    (tmp_path / "policy").write_text(text)
+    flags = "-t1.32", "--config", tmp_path / "policy", "-"
+    result = cli("scan", *flags, input="{apiVersion: v1, kind: Secret}")
+    assert "is empty, so the defaults apply" in result.stderr

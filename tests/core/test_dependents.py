@@ -13,7 +13,6 @@ from kube_discovery_proxy.core.gitops.dependents import Dependents
 from kube_discovery_proxy.core.gitops.destination import ClusterNames
 from kube_discovery_proxy.core.plan.usage import Usage
 from kube_discovery_proxy.core.policy import hiding_less
-from kube_discovery_proxy.core.traffic.client import Client
 from tests.support.manifests import application, flux
 from tests.support.served import OLD, aggregated, judge, kind_of, offered
 
@@ -68,7 +67,6 @@ def test_what_is_used_is_shown_and_a_chart_changes_no_verdict(cluster, data):
     assert offer >= {*live, *synced}
     item["status"]["sourceType"] = "Directory"
     assert offer == capabilities(judged(item, cluster=cluster), cluster)
-    assert judgement.gives_chart_entries(Client.OTHER) is (source != "Directory")
 
 
 def test_with_no_chart_only_preferred_versions_are_shown():
@@ -92,7 +90,9 @@ def test_with_no_chart_only_preferred_versions_are_shown():
 def test_which_sources_may_render_a_chart(change, chart):
     item = application("a")
     item |= {key: item[key] | value for key, value in change.items()}
-    assert bool(judged(item).needs.charts) is chart
+    usage = Usage("https://here", charted=[])
+    usage.add([msgspec.convert(item, Application)])
+    assert bool(usage.charted) is chart
 
 
 @pytest.mark.parametrize("policy", ["mode: strict", "protectCharts: false"])
@@ -102,9 +102,14 @@ def test_protect_charts_softens_only_preferred(policy):
         assert withheld(each) == withheld(judge(policy, CLUSTER))
 
 
-def test_rules_still_apply_beside_a_helm_release():
+@pytest.mark.parametrize("status", [{}, {"status": {}}])
+def test_a_helm_release_changes_nothing_for_other_callers(status):
+    assert withheld(judged(flux("HelmRelease", "a") | status)) == withheld(judge("", CLUSTER))
+
+
+def test_rules_still_apply_to_helm():
     policy = "{keepInUse: true, exclude: [ex.io/v1beta1], deny: removed}"
-    assert withheld(judged(flux("HelmRelease", "a"), policy=policy)) == {
+    assert withheld(judged(policy=policy).for_helm) == {
         "ex.io/v1beta1/widgets",
         "networking.k8s.io/v1beta1/ingresses",
         TWIN,

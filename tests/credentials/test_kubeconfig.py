@@ -118,3 +118,9 @@ def test_https_proxy_and_no_proxy_are_read_as_go_reads_them(monkeypatch, host, p
     monkeypatch.setenv("no_proxy", "10.0.0.0/8, .corp,lab.test,[2001:db8::1]:443")
     expected = URL("http://gateway:3128") if proxied else None
     assert proxy_from_environment(URL(f"https://{host}")) == expected
+
+
+def test_client_gos_setting_for_its_pool_is_known(tmp_path, logged):
+    cluster = {"server": "https://a.test", "min-connection-pool-size": 2}
+    (tmp_path / "config").write_text(kubeconfig_text(cluster, {}))
+    assert (kubeconfig.load([tmp_path / "config"]).url, logged) == ("https://a.test", [])

@@ -63,7 +63,7 @@ tests:
     input_series:
       - series: kube_discovery_proxy_hiding_less{namespace="argocd", pod="c-0", cause="bad_policy"}
         values: 1x5
-      - series: kube_discovery_proxy_hiding_less{namespace="argocd", pod="c-1", cause="chart"}
+      - series: kube_discovery_proxy_hiding_less{namespace="argocd", pod="c-1", cause="helm"}
         values: 1x5
     alert_rule_test:
       - eval_time: 1m

@@ -40,8 +40,12 @@ spec:
 """
 
 
+def kustomize_binary():
+    return binaries.program("kustomize", "kustomize==5.8.1")
+
+
 def kustomize(directory):
-    output = run(binaries.program("kustomize", "kustomize==5.8.1"), "build", directory).stdout
+    output = run(kustomize_binary(), "build", directory).stdout
     return list(yaml.safe_load_all(output))
 
 
@@ -78,7 +82,6 @@ def _with(settings, sidecars):
     template["metadata"]["annotations"] = settings.get("podAnnotations", {})
     pod = template["spec"]
     pod["containers"][0] |= {key: settings[key] for key in ("env", "volumeMounts")}
-    pod["containers"][0]["args"] += settings.get("extraArgs", settings.get("extraCommandArgs", []))
     pod["containers"] += settings[sidecars]
     pod |= {key: settings[key] for key in ("initContainers", "volumes")}
     return workload

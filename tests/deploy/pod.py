@@ -4,10 +4,13 @@ import re
 import secrets
 from collections import defaultdict
 
+from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
 from kube_discovery_proxy.sandbox.process import Process, free_port
 from tests.support.clients import PROXY, answers, run
+from tests.support.manifests import create
 
 POD_IP = "127.0.0.2"
+CONTROLLER = "argocd-application-controller"
 
 
 class Pod:
@@ -17,14 +20,13 @@ class Pod:
         self.containers = {c["name"]: c for c in spec["initContainers"] + spec["containers"]}
         self.directory, self.cluster = directory, cluster
         self.ports = {"7443": str(free_port()), "7080": str(free_port())}
-        self.service_account = directory / "serviceaccount"
-        self.service_account.mkdir(parents=True)
-        (self.service_account / "ca.crt").write_bytes(cluster.authority.pem)
-        (self.service_account / "namespace").write_text("argocd")
         for volume in spec["volumes"]:
-            (directory / volume["name"]).mkdir()
+            (directory / volume["name"]).mkdir(parents=True)
             for name, content in self._files(volume, objects).items():
                 (directory / volume["name"] / name).write_text(content)
+        self.service_account = directory / "discovery-proxy-account"
+        # What the controller has at the path of its service account.
+        self.route = directory / "discovery-proxy-route"
 
     def project(self, token):
         (draft := self.service_account / "draft").write_text(token)
@@ -38,7 +40,6 @@ class Pod:
         return {
             "KUBERNETES_SERVICE_HOST": "127.0.0.1",
             "KUBERNETES_SERVICE_PORT": str(self.cluster.port),
-            "KUBE_DISCOVERY_PROXY_SERVICE_ACCOUNT_DIR": str(self.service_account),
             "HOME": "/nonexistent",
         } | {
             entry["name"]: self._local(container, entry["value"])
@@ -55,6 +56,14 @@ class Pod:
     def start(self, name="discovery-proxy"):
         log = self.directory / f"{name}.{secrets.token_hex(2)}.log"
         return Process(self._command(name), log, self.env(name))
+
+    def in_cluster_kubeconfig(self):
+        """What the controller's variables and its service account come to, for other programs."""
+        env, path = self.env(CONTROLLER), self.directory / "in-cluster"
+        server = f"https://{env['KUBERNETES_SERVICE_HOST']}:{env['KUBERNETES_SERVICE_PORT']}"
+        cluster = {"server": server, "certificate-authority": str(self.route / "ca.crt")}
+        path.write_text(kubeconfig_text(cluster, {"tokenFile": str(self.route / "token")}))
+        return path
 
     def probe(self, kind, name="discovery-proxy"):
         probe = self.containers[name][kind]["httpGet"]
@@ -77,6 +86,8 @@ class Pod:
         return re.sub(r"(?<![^=])/.*", mounted, text)
 
     def _files(self, volume, objects):
+        if "projected" in volume:
+            return {"ca.crt": self.cluster.authority.pem.decode(), "namespace": "argocd"}
         if "configMap" in volume:
             name = volume["configMap"]["name"]
             return next(item["data"] for item in objects if item["metadata"]["name"] == name)
@@ -85,3 +96,13 @@ class Pod:
             item["path"]: annotations[item["fieldRef"]["fieldPath"].split("'")[1]]
             for item in volume.get("downwardAPI", {}).get("items", ())
         }
+
+
+def token_for(cluster, account, secret=None):
+    """A real token. Bound to a Secret, it dies with that."""
+    spec = {"audiences": []}
+    if secret:
+        create(cluster, "/api/v1/namespaces/argocd/secrets", {"metadata": {"name": secret}})
+        spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Secret", "name": secret}
+    path = f"/api/v1/namespaces/argocd/serviceaccounts/{account}/token"
+    return create(cluster, path, {"spec": spec})["status"]["token"]

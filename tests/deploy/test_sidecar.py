@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kube_discovery_proxy import __version__
+from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.deploy.installs import CONTROLLER as WORKLOAD
 from tests.deploy.installs import DEPLOY, IMAGE, INSTALLS, kustomize, render
-from tests.deploy.pod import Pod
+from tests.deploy.pod import Pod, token_for
 from tests.support import audit
 from tests.support.clients import call, cli_json, fetch
 from tests.support.manifests import application, apply, config_map, create, install
@@ -35,15 +35,6 @@ def clusters():
             install(cluster, "argoproj.io", "Application", "v1alpha1")
             apply(cluster, application("shop", "networking.k8s.io/v1/Ingress/shop", source="Helm"))
         yield {"1.21.2": old, "1.34.3": new}
-
-
-def token_for(cluster, account, secret=None):
-    """A real token. Bound to a Secret, it dies with that."""
-    spec = {"audiences": []}
-    if secret:
-        create(cluster, "/api/v1/namespaces/argocd/secrets", {"metadata": {"name": secret}})
-        spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Secret", "name": secret}
-    return create(cluster, f"{ACCOUNTS}/{account}/token", {"spec": spec})["status"]["token"]
 
 
 def collects_garbage(cluster, collector, name):
@@ -74,8 +65,9 @@ def test_what_every_install_must_hold(name, tmp_path):
 
     # Upstream sets it by valueFrom, beside which a value fails a mix of the two kinds of apply.
     assert not [e for e in controller["env"] if "IDLE_CONNECTIONS" in e["name"] and "value" in e]
-    assert {"name": "ARGOCD_FAKE_IN_CLUSTER", "value": "true"} in controller["env"]
-    assert [mount["name"] for mount in controller["volumeMounts"]] == ["discovery-proxy-kubeconfig"]
+    assert "ARGOCD_FAKE_IN_CLUSTER" not in str(controller)
+    assert "discovery-proxy-state" not in str(controller["volumeMounts"])
+
     assert render(name, tmp_path, "compatible")[-1]["spec"]["template"] != template
 
 
@@ -130,7 +122,7 @@ def test_a_bad_policy_does_not_take_the_controller_down(clusters, tmp_path, name
     ]
     pod.project(token := token_for(cluster, "their-own"))
     pod.initialize()
-    kubeconfig = Path(pod.env("argocd-application-controller")["KUBECONFIG"])
+    kubeconfig = pod.in_cluster_kubeconfig()
     with pod.start() as sidecar:
         sidecar.wait_for(lambda: pod.probe("startupProbe") and "bad_policy" in sidecar.output())
         assert (
@@ -151,14 +143,15 @@ def test_one_step_opts_in_to_remote_clusters_and_a_bad_policy_keeps_the_route(
     assert {item["kind"] for item in objects} <= {"ConfigMap", "StatefulSet"}
     pod = Pod(objects, tmp_path / "pod", cluster)
     assert pod.env("discovery-proxy")["KUBE_DISCOVERY_PROXY_REMOTE_CLUSTER"] == "*"
-    _, flag = pod.containers["argocd-application-controller"]["args"]
+    assert len(pod.containers["argocd-application-controller"]["args"]) == 1
     pod.project(token_for(cluster, "their-own"))
     pod.initialize()
     kubeconfig = Path(pod.env("argocd-application-controller")["KUBECONFIG"])
     written = kubeconfig.read_text()
     with pod.start() as sidecar:
         sidecar.wait_for(lambda: pod.probe("startupProbe"))
-        cluster.kubectl(flag, "get", "secrets", "-n=argocd", kubeconfig=kubeconfig)
+        for flags in ([], ["--context=argocd-settings"]):
+            cluster.kubectl(*flags, "get", "secrets", "-n=argocd", kubeconfig=kubeconfig)
         assert ("no_remote_cluster" in sidecar.output()) is (mode is None)
     assert kubeconfig.read_text() == written
 
@@ -187,10 +180,15 @@ def test_the_rendered_pod_is_accepted_and_does_its_job(clusters, tmp_path, name,
     pod = Pod(objects, tmp_path / "pod", cluster)
     pod.project(token := token_for(cluster, "their-own"))
     pod.initialize()
-    kubeconfig = Path(pod.env("argocd-application-controller")["KUBECONFIG"])
-    assert [file.name for file in kubeconfig.parent.iterdir()] == ["kubeconfig"]
-    assert token not in kubeconfig.read_text()
-    assert "namespace" not in kubeconfig.read_text()
+    kubeconfig = pod.in_cluster_kubeconfig()
+    assert {file.name for file in pod.route.iterdir()} == {
+        "ca.crt",
+        "kubeconfig",
+        "namespace",
+        "token",
+    }
+    assert token not in (pod.route / "kubeconfig").read_text()
+    assert "namespace" not in (pod.route / "kubeconfig").read_text()
 
     with pod.start() as sidecar:
         sidecar.wait_for(lambda: pod.probe("startupProbe") and "version_kept" in sidecar.output())
@@ -217,7 +215,7 @@ def test_the_controller_outlives_a_killed_sidecar_and_a_rotated_token(clusters, 
     pod = Pod(render("sidecar", tmp_path), tmp_path / "pod", cluster)
     pod.project(first := token_for(cluster, "their-own", secret="first"))
     pod.initialize()
-    kubeconfig = Path(pod.env("argocd-application-controller")["KUBECONFIG"])
+    kubeconfig = pod.in_cluster_kubeconfig()
 
     def own_reads():
         events = cluster.audit(CONTROLLER)
@@ -239,3 +237,53 @@ def test_the_controller_outlives_a_killed_sidecar_and_a_rotated_token(clusters, 
             assert sidecar.popen.wait(120) == 0
             events = map(json.loads, sidecar.output().splitlines())
             assert [event for event in events if event["level"] == "error"] == []
+
+
+@pytest.mark.parametrize("name", ["sidecar", "native-sidecar"])
+def test_a_users_own_json_patches_change_what_they_changed_before(name, tmp_path):
+    render(name, tmp_path, remote=True)
+    workload = yaml.safe_load(WORKLOAD)
+    pod = workload["spec"]["template"]["spec"]
+    pod["containers"][0]["volumeMounts"] = [{"name": "own", "mountPath": "/own"}]
+    pod["containers"].insert(0, {"name": "own"})
+    pod |= {"initContainers": [{"name": "own"}], "volumes": [{"name": "own"}]}
+    (tmp_path / "controller.yaml").write_text(json.dumps(workload))
+    places = "containers/0", "containers/1", "containers/1/env/0", "containers/1/volumeMounts/0"
+    steps = [
+        {"op": "add", "path": f"/spec/template/spec/{place}/mark", "value": place}
+        for place in (*places, "initContainers/0", "volumes/0")
+    ]
+    settings = yaml.safe_load((tmp_path / "kustomization.yaml").read_text())
+    settings["patches"] = [{"target": {"kind": "StatefulSet"}, "patch": json.dumps(steps)}]
+
+    def marked(components):
+        (tmp_path / "kustomization.yaml").write_text(
+            json.dumps(settings | {"components": components})
+        )
+        stack, found = kustomize(tmp_path), {}
+        while stack:
+            if isinstance(value := stack.pop(), dict):
+                found |= {value["mark"]: value["name"]} if "mark" in value else {}
+                stack += value.values()
+            elif isinstance(value, list):
+                stack += value
+        return found
+
+    assert marked(settings["components"]) == marked([])
+    assert len(marked([])) == len(steps)
+
+
+def test_a_pod_of_0_3_0_that_gets_only_the_new_image_still_runs(clusters, tmp_path):
+    cluster = clusters["1.34.3"]
+    pod = Pod(render("sidecar", tmp_path), tmp_path / "pod", cluster)
+    for name in ("discovery-proxy-init", "discovery-proxy"):
+        args = pod.containers[name]["args"]
+        args[4] = "--write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig"
+    pod.project(token_for(cluster, "their-own"))
+    pod.initialize()
+    assert [file.name for file in pod.route.iterdir()] == ["kubeconfig"]
+    with pod.start() as sidecar:
+        sidecar.wait_for(lambda: pod.probe("startupProbe"))
+        for flags in ([], ["--context=argocd-settings"]):
+            cluster.kubectl(*flags, "get", "namespaces", kubeconfig=pod.route / "kubeconfig")
+    assert yaml.safe_load((pod.route / "kubeconfig").read_text())["current-context"] == NAME

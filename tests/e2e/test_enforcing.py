@@ -1,11 +1,15 @@
 """What the shipped policy shows to clients other than Argo CD. tests/argo has the real one."""
 
+import shutil
+
 import pytest
 
+from kube_discovery_proxy.core.policy import Mode
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support import audit
 from tests.support.clients import (
     SHIPPED,
+    call,
     capabilities,
     causes,
     chart,
@@ -13,8 +17,10 @@ from tests.support.clients import (
     cli_json,
     helm,
     helm_binary,
+    report_of,
+    run,
 )
-from tests.support.manifests import application, apply, config_map, flux, gated, install
+from tests.support.manifests import application, apply, crd, flux, gated, install
 
 APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/default/applications"
 SECRET = "{apiVersion: v1, kind: Secret, metadata: {name: gated}}"
@@ -82,19 +88,6 @@ def test_a_twin_in_use_is_watched_so_that_it_can_be_pruned(old, serve):
     assert "restart the controller's pod" in proxy.events("hiding_less")[-1]["next_step"]
 
 
-def test_kustomize_is_a_chart_unless_argocd_cm_says_otherwise(new, serve):
-    def has_chart_entries():
-        return "vault.test/v1beta1" in capabilities(proxy.kubeconfig)
-
-    apply(new, application("a", source="Kustomize"))
-    proxy = serve(new, SHIPPED)
-    assert has_chart_entries()
-    apply(new, config_map("argocd-cm"))
-    proxy.wait_for(lambda: not has_chart_entries())
-    apply(new, config_map("argocd-cm") | {"data": {"kustomize.buildOptions.v5": "--enable-helm"}})
-    proxy.wait_for(has_chart_entries)
-
-
 def test_flux_is_picked_up_when_it_is_installed_later(new, serve):
     proxy = serve(new, "--keep-in-use", "--no-protect-charts")
     proxy.wait_for(lambda: proxy.events("keep_in_use_scanned"))
@@ -129,3 +122,54 @@ def test_helm_itself_deletes_nothing_and_can_uninstall(new, serve, tmp_path):
     assert "NotFound" in new.kubectl("get", "hpa/shop", check=False).stderr
     assert causes(proxy) == ["helm"]
     assert "autoscaling/v1" not in capabilities(proxy.kubeconfig)
+
+
+@pytest.mark.parametrize("release", ["old", "new"])
+def test_no_program_that_holds_helm_deletes_anything(request, serve, tmp_path, release):
+    """Helm 3.9 sends its file's name, as Helm's library does in Terraform and the like."""
+    cluster, space = request.getfixturevalue(release), "--namespace=held"
+    install(cluster, "held.test", "Thing", "v1", "v1beta1")
+    renamed = shutil.copy(helm_binary("3.9.0"), tmp_path / "terraform-provider-x")
+    directory = chart(tmp_path / "chart", gated("held.test/v1beta1/Thing", SECRET))
+
+    def uid_after_upgrade(program, config):
+        flags = f"--kubeconfig={config}", space, "--install", "--create-namespace"
+        run(program, "upgrade", "held", directory, *flags, env={"HOME": str(tmp_path)})
+        return cluster.kubectl(
+            "get", "secret/gated", space, "-ojsonpath={.metadata.uid}", check=False
+        ).stdout
+
+    assert (uid := uid_after_upgrade(renamed, cluster.kubeconfig()))
+    assert uid_after_upgrade(renamed, cluster.kubeconfig()) == uid
+    for flag in (*(f"--mode={mode}" for mode in Mode), "--exclude=held.test"):
+        proxy = serve(cluster, flag)
+        for program in (renamed, helm_binary("3.9.0"), *[helm_binary()] * (release == "new")):
+            assert uid_after_upgrade(program, proxy.kubeconfig) == uid
+        if flag == "--mode=preferred":
+            listed = cluster.kubectl("api-versions", kubeconfig=proxy.kubeconfig).stdout
+            for text in (listed, call(proxy.kubeconfig, "GET", "/apis").body.decode()):
+                assert ("held.test/v1" in text, "held.test/v1beta1" in text) == (True, False)
+    assert not uid_after_upgrade(renamed, serve(cluster, "--no-protect-charts").kubeconfig)
+
+
+@pytest.mark.parametrize("release", ["old", "new"])
+def test_a_call_to_a_version_that_its_crd_has_dropped_is_flagged(request, serve, release):
+    cluster = request.getfixturevalue(release)
+    install(cluster, "gone.test", "Thing", "v1", "v1beta1", "v1alpha1")
+    proxy = serve(cluster, "--mode=observe")
+    for path in ("v1/things", "v1/namespaces/default/things/absent", "v1/typos"):
+        call(proxy.kubeconfig, "GET", f"/apis/gone.test/{path}")
+    assert report_of(proxy)["apis"] == []
+
+    apply(cluster, crd("gone.test", "Thing", "v1", {"name": "v1beta1", "served": False}))
+    cluster.apiserver.wait_for(
+        lambda: b"gone.test/v1beta1" not in cluster.request("GET", "/apis")[1]
+    )
+    for version in ("v1beta1", "v1alpha1"):
+        reply = call(proxy.kubeconfig, "GET", f"/apis/gone.test/{version}/things")
+        assert "is not served by its CRD; use gone.test/v1/Thing" in reply.headers["Warning"]
+    report = cli_json("report", "--url", proxy.metrics_url, code=3)
+    assert [(row["version"], row["not_served"]) for row in report["apis"]] == [
+        ("v1alpha1", 1),
+        ("v1beta1", 1),
+    ]

@@ -174,7 +174,7 @@ def test_secrets_that_come_change_and_go_and_no_other_is_touched(hub, spoke, ser
 
     renamed = secret | {"metadata": {"name": "copy", "namespace": "argocd"}}
     for verb, item in (("replace", secret), ("apply", secret), ("create", renamed)):
-        for route in ([ROUTE], []):
+        for route in ([],) if verb == "replace" else ([ROUTE], []):
             refused = hub.kubectl(
                 verb,
                 "-f-",
@@ -188,6 +188,14 @@ def test_secrets_that_come_change_and_go_and_no_other_is_touched(hub, spoke, ser
         "does not write them"
         in apply(spoke, renamed, "--validate=false", kubeconfig=client, check=False).stderr
     )
+    assert proxy.events("secret_write_refused")
+    secret["metadata"]["labels"]["written"] = "back"
+    hub.kubectl("replace", "-f-", ROUTE, stdin=json.dumps(secret), kubeconfig=proxy.kubeconfig)
+    hub.kubectl("label", "-n=argocd", "secret/covered-a", "a=b", ROUTE, kubeconfig=proxy.kubeconfig)
+    stored = read(hub, proxy, "covered-a")
+    assert stored["metadata"]["labels"].keys() >= {"written", "a"}
+    assert config_of(stored).keys() == {"tlsClientConfig"}
+    assert config_of(stored)["tlsClientConfig"]["caData"] == b64(spoke.authority.pem)
     advised = json.dumps(read(hub, proxy, "covered-a"))
     hub.kubectl("replace", "-f-", stdin=advised, kubeconfig=proxy.kubeconfig)
     hub.kubectl(
@@ -223,7 +231,7 @@ def test_each_cluster_keeps_what_its_own_applications_need_and_plan_agrees(
     assert on_spoke >= {"batch/v1beta1", "autoscaling/v2beta2"}
     assert not on_spoke & {"autoscaling/v2beta1", "node.k8s.io/v1"}
     on_hub = set(hub.kubectl("api-versions", kubeconfig=proxy.kubeconfig).stdout.split())
-    assert on_hub >= {"autoscaling/v1", "node.k8s.io/v1"}  # the first has chart entries
+    assert on_hub & {"autoscaling/v1", "node.k8s.io/v1"} == {"node.k8s.io/v1"}
     assert (
         "deny: removed"
         in spoke.kubectl("get", "--raw", INGRESSES, kubeconfig=client, check=False).stderr
@@ -238,7 +246,8 @@ def test_each_cluster_keeps_what_its_own_applications_need_and_plan_agrees(
         reports(proxy)["spoke"]["hiding_less"],
     )
 
-    apply(hub, application("chart", source="Helm", destination={"name": "spoke"}))
+    older = "autoscaling/v2beta1/HorizontalPodAutoscaler/a"
+    apply(hub, application("older", older, destination={"name": "spoke"}))
     proxy.wait_for(lambda: "v2beta1" in spoke.kubectl("api-versions", kubeconfig=client).stdout)
 
 

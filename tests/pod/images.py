@@ -15,11 +15,11 @@ RUN ["/bin/busybox", "--install", "-s", "/bin"]
 ENV PATH=/bin
 """
 _PAUSE = """CMD ["sh", "-c", "trap exit TERM INT; sleep 2147483647 & wait"]"""
-# The garbage collector sweeps discovery as Argo CD does. It is given Argo CD's own arguments.
+# As Argo CD does, it reads its settings by KUBECONFIG, and sweeps by the in-cluster configuration.
 _CONTROLLER = """FROM localhost/base
-COPY kube-controller-manager /usr/bin/
+COPY kube-controller-manager kubectl /usr/bin/
 USER 999
-ENTRYPOINT ["sh", "-c", "exec kube-controller-manager --kubeconfig=$KUBECONFIG \\
+ENTRYPOINT ["sh", "-c", "kubectl get configmaps && exec kube-controller-manager \\
   --controllers=garbagecollector --leader-elect=false --secure-port=0"]"""
 
 
@@ -49,7 +49,8 @@ def build(work, release):
     run("debootstrap", "--variant=minbase", packages, suite, context / "root", mirror)
     shutil.copy(ssl.get_default_verify_paths().cafile, context / "root/ca.crt")
     shutil.copy(shutil.which("busybox"), context)
-    shutil.copy(binaries.kubernetes("kube-controller-manager", release), context)
+    for program in ("kube-controller-manager", "kubectl"):
+        shutil.copy(binaries.kubernetes(program, release), context)
     for name, text in {
         "base": _BASE,
         PAUSE: _BUSYBOX + _PAUSE,

@@ -12,9 +12,9 @@ import pytest
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.process import Process, free_port
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
-from tests.deploy.installs import render
+from tests.deploy.installs import DEPLOY, IMAGE, render
 from tests.pod import images, node
-from tests.support.clients import answers, fetch, run
+from tests.support.clients import answers, documented, fetch, run, shell
 from tests.support.manifests import apply, config_map, create
 from tests.support.rig import total
 
@@ -101,6 +101,35 @@ def test_the_controller_works_through_the_sidecar_and_outlives_its_death(real, i
         lambda: sidecar()["restartCount"] == 1 and metric("open_watches") > 40
     )
     assert collects_garbage(cluster, name)
+
+
+def test_the_documented_check_report_and_way_back(real, install, tmp_path):
+    cluster, _ = real
+    cluster.kubectl("create", "serviceaccount", "default", "-n=argocd", check=False)
+    check = documented("deployment.md", "check.yaml").replace("$IMAGE", IMAGE)
+    (tmp_path / "deploy").mkdir()
+    placed = f"spec:\n  nodeName: {node.NODE}\n"  # there is no scheduler
+    text = (DEPLOY / "check.yaml").read_text().replace("spec:\n", placed)
+    (tmp_path / "deploy/check.yaml").write_text(text)
+    shell(check, cluster, cwd=tmp_path)
+
+    metric = install("native-sidecar")
+    cluster.apiserver.wait_for(lambda: metric("open_watches") > 40)
+    assert not answers(f"http://{status(cluster)['podIP']}:7080/report")
+    kubectl = binaries.kubernetes("kubectl", node.RELEASE), f"--kubeconfig={cluster.kubeconfig()}"
+    forward = [*kubectl, "port-forward", "-n=argocd", POD, f"{(port := free_port())}:7080"]
+    with Process(forward, tmp_path / "forward") as process:
+        process.wait_for(lambda: "Forwarding" in process.output())
+        assert json.loads(fetch(f"http://127.0.0.1:{port}/report"))["requests"] > 40
+
+    cluster.kubectl("set", "image", "-n=argocd", "statefulset", "--all", "discovery-proxy=absent")
+    cluster.apiserver.wait_for(
+        lambda: "absent" in cluster.kubectl("get", "pods", "-A", "-ojson").stdout
+    )
+    for commands in ("rollout undo", "delete pod -n argocd argocd-"):
+        shell(documented("deployment.md", commands), cluster)
+    cluster.kubectl("rollout", "status", "-n=argocd", "statefulset", "--timeout=110s")
+    assert collects_garbage(cluster, "back")
 
 
 def test_a_typo_in_the_policy_leaves_the_controller_working(real, install):

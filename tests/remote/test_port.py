@@ -90,7 +90,7 @@ async def test_it_says_when_the_route_is_not_used(rig, monkeypatch):
     monkeypatch.setattr(port, "ROUTE_SECONDS", 0.1)
     async with covering(rig, cluster_secret("a", rig.upstream.url, {})):
         (notice,) = await until(lambda: rig.events("hiding_less"))
-        assert notice["next_step"] == "Give the controller --context=argocd-settings."
+        assert "sets the controller's KUBECONFIG" in notice["next_step"]
         await client_of(rig)
         assert rig.metric("hiding_less") == 0
 

@@ -7,6 +7,7 @@ import pytest
 
 from kube_discovery_proxy.server import conversion
 from tests.support.clients import ARGO_CD
+from tests.support.manifests import CRDS
 from tests.support.wire import until
 
 pytestmark = pytest.mark.protocols
@@ -38,7 +39,7 @@ def watches(rig):
     ("policy", "target", "headers", "noticed"),
     [
         ("", NEW, {"User-Agent": "kubectl/v1.34.3"}, 0),
-        ("", f"{NEW}?labelSelector=a", ARGO_CD, 0),
+        ("", f"{NEW}?fieldSelector=metadata.name%3Da", ARGO_CD, 0),
         ("", f"{NEW}?continue=a", ARGO_CD, 1),
         ("mode: observe", NEW, ARGO_CD, 1),
         ("conversionFallback: false", NEW, ARGO_CD, 1),
@@ -105,3 +106,42 @@ async def test_a_404_of_the_stand_in_never_reaches_the_watch(rig):
     rig.upstream.answers(OLD, 404)
     reply = await rig.get(f"{NEW}?watch=1", ARGO_CD)
     assert (reply.status, reply.json()["object"]["code"]) == (200, 410)
+
+
+async def test_a_sweep_with_a_selector_is_turned_aside_with_its_selector(rig):
+    await rig.start()
+    assert (await rig.get(f"{NEW}?limit=500&labelSelector=%21skip", ARGO_CD)).status == 200
+    assert rig.upstream.seen(OLD)[0].target == f"{OLD}?limit=500&labelSelector=%21skip"
+    assert rig.metric("list_failing", fallback="v1beta1") == 1
+
+
+async def test_a_watch_that_fails_after_a_list_that_works_turns_the_next_list_aside(rig):
+    async def route(exchange):
+        return exchange.answer(*((429, ERROR) if "watch" in exchange.target else (200, {})))
+
+    rig.upstream.routes[NEW] = route
+    await rig.start()
+    assert (await rig.get(NEW, ARGO_CD)).json() == {}
+    assert (await rig.get(f"{NEW}?watch=1", ARGO_CD)).json()["object"]["code"] == 410
+    assert (await rig.get(NEW, ARGO_CD)).json() == {"apiVersion": "ex.io/v1beta1"}
+
+
+@pytest.mark.parametrize(
+    ("answer", "strategy", "code"),
+    [(200, "Webhook", 200), (200, "None", 504), (404, "", 504), (403, "", 200)],
+)
+async def test_a_list_that_times_out_is_turned_aside_only_for_a_webhook(
+    rig, answer, strategy, code
+):
+    async def route(exchange):
+        is_one = exchange.target.endswith("limit=1")
+        return exchange.answer(*((500, ERROR) if is_one else (504, {"message": "Timeout"})))
+
+    rig.upstream.routes[NEW] = route
+    crd = {
+        "spec": {"conversion": {"strategy": strategy}},
+        "status": {"storedVersions": ["v1beta1"]},
+    }
+    rig.upstream.answers(f"{CRDS}/widgets.ex.io", answer, crd)
+    await rig.start()
+    assert (await rig.get(f"{NEW}?limit=500", ARGO_CD)).status == code

@@ -1,6 +1,8 @@
 import asyncio
+import socket
 
 import pytest
+from aiohttp import web
 from yarl import URL
 
 from kube_discovery_proxy.runtime import http1
@@ -97,3 +99,23 @@ async def test_a_probe_without_tls_is_no_error(rig, greeting):
     writer.close()
     assert (await rig.get(PODS)).status == 200
     assert not [event for event in rig.logged if event["log_level"] in ("warning", "error")]
+
+
+async def test_a_large_body_that_comes_with_its_head_is_not_taken_for_head(rig):
+    """Several reads can be handed over before the loop starts the request."""
+    sizes, piece = [], b"x" * (1 << 19)
+
+    async def handle(request):
+        sizes.append(len(await request.content.read()))
+        return web.Response()
+
+    listener = http1.Listener(handle)
+    ours, theirs = socket.socketpair()
+    with theirs:
+        _, connection = await asyncio.get_running_loop().connect_accepted_socket(listener, ours)
+        connection.data_received(b"PATCH / HTTP/1.1\r\nHost: a\r\nContent-Length: 2097152\r\n\r\n")
+        for _ in range(4):
+            connection.data_received(piece)
+        assert b" 200 " in await asyncio.to_thread(theirs.recv, 20)
+    await listener.stop(0)
+    assert sizes == [4 * len(piece)]

@@ -1,6 +1,7 @@
 """A real Argo CD as processes beside a sandbox: Redis, the repo server, and controllers."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ LATEST, OLDER = "3.4.3", "2.12.3"
 GROUP = "/apis/argoproj.io/v1alpha1/namespaces/argocd"
 CORE = "/api/v1/namespaces/argocd"
 IN_CLUSTER = {"server": "https://kubernetes.default.svc"}
+ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 REFRESH = "argocd.argoproj.io/refresh"
 
 
@@ -91,13 +93,16 @@ class ArgoCd:
     def __exit__(self, *_):
         self._stack.close()
 
-    def controller(self, kubeconfig, env=None, **more):
-        """A new one, with nothing cached on its disk, as in a new pod."""
+    def controller(self, kubeconfig, env=None, account=None, **more):
+        """A new one, with nothing cached on its disk, as in a new pod.
+
+        With an `account` to mount, it takes its real in-cluster configuration from that and `env`.
+        """
         flags = {"namespace": "argocd", "metrics-port": free_port(), "app-resync": 10}
         flags |= {"repo-server": f"127.0.0.1:{self._repo_port}", "repo-server-plaintext": "true"}
         flags |= {"app-resync-jitter": 0, "self-heal-timeout-seconds": 1, **more}
-        env = {"KUBECONFIG": str(kubeconfig), "ARGOCD_FAKE_IN_CLUSTER": "true"} | (env or {})
-        self._latest = self._start("application-controller", flags, env)
+        faked = {} if account else {"KUBECONFIG": str(kubeconfig), "ARGOCD_FAKE_IN_CLUSTER": "true"}
+        self._latest = self._start("application-controller", flags, faked | (env or {}), account)
         return self._latest
 
     def push(self, files):
@@ -146,6 +151,11 @@ class ArgoCd:
             shutil.rmtree(folder)
         self.sandbox.request("DELETE", f"{CORE}/secrets?labelSelector={SELECTOR}")
         self.settings({})
+
+    def forget(self, *names):
+        """Delete these Applications, and leave their objects."""
+        for name in names:
+            self.sandbox.request("DELETE", f"{GROUP}/applications/{name}")
 
     def settings(self, data):
         self._patch(f"{CORE}/configmaps/argocd-cm", {"data": data or None})
@@ -230,7 +240,7 @@ class ArgoCd:
         author = "-c", "user.name=test", "-c", "user.email=test@localhost"
         return run("git", "-C", self.repository, *author, *args).stdout.strip()
 
-    def _start(self, component, flags, env=None):
+    def _start(self, component, flags, env=None, account=None):
         home = tempfile.mkdtemp(dir=self._folder)
         known = {f: v for f, v in flags.items() if f" --{f} " in _usage(self.version, component)}
         command = [argocd(self.version), f"--redis=127.0.0.1:{self._redis_port}"]
@@ -238,6 +248,10 @@ class ArgoCd:
         env = with_helm() | dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME"), home) | (env or {})
         env |= {"ARGOCD_BINARY_NAME": f"argocd-{component}", "ARGOCD_GPG_ENABLED": "false"}
         env |= {"ARGOCD_PLUGINSOCKFILEPATH": home, "ARGOCD_ASK_PASS_SOCK": f"{home}/askpass"}
+        if account:
+            mounts = f'mount -t tmpfs run /run && mkdir -p {ACCOUNT} && mount --bind "$0" {ACCOUNT}'
+            private = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+            command = [*private, "sh", "-c", f'{mounts} && exec "$@"', account, *command]
         return Process(command, Path(home, f"{component}.log"), env)
 
 

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -48,8 +49,8 @@ def cli_json(*args, **options):
     return json.loads(cli(*args, "-o", "json", **options).stdout)
 
 
-def helm_binary():
-    return binaries.program("helm", "kubernetes-helm==4.2.0")
+def helm_binary(version="4.2.0"):
+    return binaries.program("helm", f"kubernetes-helm=={version}")
 
 
 def with_helm():
@@ -57,10 +58,15 @@ def with_helm():
     return {"PATH": f"{helm_binary().parent}{os.pathsep}{os.environ['PATH']}"}
 
 
-def helm(config, *args, **options):
+def helm(config, *args, version="4.2.0", **options):
     with tempfile.TemporaryDirectory() as cache:
         return run(
-            helm_binary(), "--kubeconfig", config, *args, env={"KUBECACHEDIR": cache}, **options
+            helm_binary(version),
+            "--kubeconfig",
+            config,
+            *args,
+            env={"KUBECACHEDIR": cache},
+            **options,
         )
 
 
@@ -145,3 +151,10 @@ def shell(command, cluster, **options):
         "KUBECONFIG": str(cluster.kubeconfig("direct")),
     }
     return run("/bin/sh", "-ec", command, env=env, **options)
+
+
+def documented(page, containing):
+    """The block of commands on a page of the docs that holds this text."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    (block,) = (block for block in blocks if containing in block)
+    return block

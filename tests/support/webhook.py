@@ -23,6 +23,8 @@ class Webhook:
     def __init__(self, sandbox, group="hook.test", convert=lambda item: None):
         self.sandbox, self.group, self.convert = sandbox, group, convert
         self.state, self._port = "down", free_port()
+        # The name of the one object for which it hangs or fails, if it does not for all.
+        self.only = ""
         self.path = f"{CRDS}/widgets.{group}"
 
     def __enter__(self):
@@ -67,10 +69,12 @@ class Webhook:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                while webhook.state == "hanging":
+                names = {item["metadata"]["name"] for item in review["request"]["objects"]}
+                is_spared = webhook.only and webhook.only not in names
+                while webhook.state == "hanging" and not is_spared:
                     time.sleep(0.1)
                 with suppress(OSError):
-                    self.send_response(200 if webhook.state == "up" else 500)
+                    self.send_response(200 if webhook.state == "up" or is_spared else 500)
                     self.send_header("Content-Type", "application/json")
                     self.end_headers()
                     self.wfile.write(webhook.answer(review))

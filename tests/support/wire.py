@@ -102,7 +102,7 @@ class Client(Peer, Calls):
         self.token = token
 
     def send(self, method, target, headers=(), body=None):
-        headers = [("Host", "proxy"), *self.completed(headers, body)]
+        headers = [("Host", "localhost"), *self.completed(headers, body)]
         self.write_head(f"{method} {target} HTTP/1.1", headers)
         if body:
             self.write(body)

@@ -1,69 +1,96 @@
-apiVersion: apps/v1
-kind: StatefulSet
+# The parts that the components copy into the controller's pod. This object is not deployed.
+apiVersion: kube-discovery-proxy/v1
+kind: Parts
 metadata:
-  name: argocd-application-controller
-spec:
-  template:
-    spec:
-      initContainers:
-        - name: discovery-proxy-init
-          image: kube-discovery-proxy
-          args:
-            - init
-            - --port=7443
-            - --state-dir=/var/lib/kube-discovery-proxy
-            - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
-          resources:
-            requests: {cpu: 100m, memory: 128Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            readOnlyRootFilesystem: true
-            runAsNonRoot: true
-            seccompProfile: {type: RuntimeDefault}
-          volumeMounts:
-            - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
-            - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
-        - name: discovery-proxy
-          image: kube-discovery-proxy
-          restartPolicy: Always
-          args:
-            - serve
-            - --port=7443
-            - --state-dir=/var/lib/kube-discovery-proxy
-            - --write-kubeconfig=/var/run/kube-discovery-proxy/kubeconfig
-            - --metrics-address=$(POD_IP),127.0.0.1
-            - --metrics-port=7080
-            - --observe-on-bad-policy # or a typo would take the controller down
-            - --config=/etc/kube-discovery-proxy/policy.yaml
-          env:
-            - name: POD_IP
-              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
-            - name: KUBE_DISCOVERY_PROXY_REMOTE_CLUSTER # empty, until remote clusters are opted in to
-              valueFrom:
-                fieldRef:
-                  apiVersion: v1
-                  fieldPath: metadata.annotations['kube-discovery-proxy/remote-clusters']
-          ports:
-            - {name: discovery-proxy, containerPort: 7080, protocol: TCP}
-          # /livez, so that an outage of the apiserver never blocks or restarts the pod.
-          startupProbe:
-            httpGet: {path: /livez, port: 7080}
-            periodSeconds: 1
-            failureThreshold: 120
-          livenessProbe:
-            httpGet: {path: /livez, port: 7080}
-            timeoutSeconds: 10
-            failureThreshold: 6
-          resources:
-            requests: {cpu: 100m, memory: 160Mi} # see docs/performance.md
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            readOnlyRootFilesystem: true
-            runAsNonRoot: true
-            seccompProfile: {type: RuntimeDefault}
-          volumeMounts:
-            - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
-            - {name: discovery-proxy-kubeconfig, mountPath: /var/run/kube-discovery-proxy}
-            - {name: discovery-proxy-policy, mountPath: /etc/kube-discovery-proxy, readOnly: true}
+  name: kube-discovery-proxy
+  annotations: {config.kubernetes.io/local-config: "true"}
+# For the controller's container.
+env:
+  # Its cluster cache takes the apiserver's address from these two.
+  - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}
+  - {name: KUBERNETES_SERVICE_PORT, value: "7443"}
+  # It reads its own settings through this.
+  - {name: KUBECONFIG, value: /var/run/secrets/kubernetes.io/serviceaccount/kubeconfig}
+volumeMounts:
+  - {name: discovery-proxy-route, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+  - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}
+volumes:
+  # Holds the CA's key. It outlives the sidecar's container, and the controller does not mount it.
+  - {name: discovery-proxy-state, emptyDir: {}}
+  # What the controller takes for its service account: the proxy's CA, and links into the next volume.
+  - {name: discovery-proxy-route, emptyDir: {}}
+  # The pod's real service account, as Kubernetes would mount it.
+  - name: discovery-proxy-account
+    projected:
+      sources:
+        - serviceAccountToken: {path: token, expirationSeconds: 3607}
+        - configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}
+        - downwardAPI: {items: [{path: namespace, fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}]}
+  - {name: discovery-proxy-policy, configMap: {name: kube-discovery-proxy}}
+init:
+  name: discovery-proxy-init
+  image: kube-discovery-proxy
+  args:
+    - init
+    - --port=7443
+    - --state-dir=/var/lib/kube-discovery-proxy
+    - --service-account-dir=/var/run/secrets/kube-discovery-proxy
+    - --write-service-account=/var/run/kube-discovery-proxy
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  securityContext:
+    allowPrivilegeEscalation: false
+    capabilities: {drop: [ALL]}
+    readOnlyRootFilesystem: true
+    runAsNonRoot: true
+    seccompProfile: {type: RuntimeDefault}
+  volumeMounts:
+    - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
+    - {name: discovery-proxy-route, mountPath: /var/run/kube-discovery-proxy}
+    - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}
+sidecar:
+  name: discovery-proxy
+  image: kube-discovery-proxy
+  restartPolicy: Always
+  args:
+    - serve
+    - --port=7443
+    - --state-dir=/var/lib/kube-discovery-proxy
+    - --service-account-dir=/var/run/secrets/kube-discovery-proxy
+    - --write-service-account=/var/run/kube-discovery-proxy
+    - --metrics-address=$(POD_IP),127.0.0.1
+    - --metrics-port=7080
+    - --observe-on-bad-policy # or a typo would take the controller down
+    - --config=/etc/kube-discovery-proxy/policy.yaml
+  env:
+    - name: POD_IP
+      valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
+    - name: KUBE_DISCOVERY_PROXY_REMOTE_CLUSTER # empty, until remote clusters are opted in to
+      valueFrom:
+        fieldRef:
+          apiVersion: v1
+          fieldPath: metadata.annotations['kube-discovery-proxy/remote-clusters']
+  ports:
+    - {name: discovery-proxy, containerPort: 7080, protocol: TCP}
+  # /livez, so that an outage of the apiserver never blocks or restarts the pod.
+  startupProbe:
+    httpGet: {path: /livez, port: 7080}
+    periodSeconds: 1
+    failureThreshold: 120
+  livenessProbe:
+    httpGet: {path: /livez, port: 7080}
+    timeoutSeconds: 10
+    failureThreshold: 6
+  resources:
+    requests: {cpu: 100m, memory: 160Mi} # see docs/performance.md
+  securityContext:
+    allowPrivilegeEscalation: false
+    capabilities: {drop: [ALL]}
+    readOnlyRootFilesystem: true
+    runAsNonRoot: true
+    seccompProfile: {type: RuntimeDefault}
+  volumeMounts:
+    - {name: discovery-proxy-state, mountPath: /var/lib/kube-discovery-proxy}
+    - {name: discovery-proxy-route, mountPath: /var/run/kube-discovery-proxy}
+    - {name: discovery-proxy-account, mountPath: /var/run/secrets/kube-discovery-proxy, readOnly: true}
+    - {name: discovery-proxy-policy, mountPath: /etc/kube-discovery-proxy, readOnly: true}

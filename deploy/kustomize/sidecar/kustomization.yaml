@@ -1,14 +1,19 @@
-# The proxy as an ordinary container, for any release of Kubernetes.
+# The proxy as an ordinary container, for Kubernetes 1.21 and later.
 # Your own kustomization sets the image; see docs/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-
 components: [../common]
+
 patches:
-  - target: {group: apps, name: argocd-application-controller}
+  - target: {kind: Parts, name: kube-discovery-proxy}
     patch: |
-      - {op: test, path: /spec/template/spec/initContainers/1/name, value: discovery-proxy}
-      - {op: remove, path: /spec/template/spec/initContainers/1/restartPolicy}
+      - {op: remove, path: /sidecar/restartPolicy}
       # The kubelet signals all ordinary containers at once, and the controller must stop first.
-      - {op: add, path: /spec/template/spec/initContainers/1/args/-, value: --shutdown-delay=10}
-      - {op: move, from: /spec/template/spec/initContainers/1, path: /spec/template/spec/containers/0}
+      - {op: add, path: /sidecar/args/-, value: --shutdown-delay=10}
+
+replacements:
+  - source: {kind: Parts, name: kube-discovery-proxy, fieldPath: sidecar}
+    targets:
+      - select: {group: apps, name: argocd-application-controller}
+        options: {create: true}
+        fieldPaths: ["spec.template.spec.containers.[name=new-entry]"]
