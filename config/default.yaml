@@ -3,7 +3,7 @@ mode: preferred # preferred | strict | compatible | observe
 targetVersion: # the release to get ready for; empty means the one after the server's
 exclude: [] # group, group/version or group/version/Kind; each part may be a glob
 keep: []
-keepInUse: false
+keepInUse: true
 protectCharts: true
 deny: none # none | removed | hidden
 removals: []

@@ -1,7 +1,6 @@
 # OpenShift serves each RBAC object a second time under authorization.openshift.io.
 # The mode takes `list` and `watch` from those twins, so each object is cached once. While an
 # application uses a twin, that twin stays as it is.
-# Do not exclude that group: Argo CD could then prune the objects under their other name.
 mode: preferred
 keepInUse: true
 

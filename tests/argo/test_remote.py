@@ -5,7 +5,7 @@ import pytest
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support import audit
 from tests.support.argo import RECORDER, Calls, chart_files, installed, offered_to_charts
-from tests.support.clients import SHIPPED, cli, report_of
+from tests.support.clients import SHIPPED, cli, metric, report_of
 from tests.support.fleet import SECRETS, by_token, cluster_secret
 from tests.support.forwarding import Wire
 from tests.support.manifests import apply, config_map, create, install
@@ -91,3 +91,18 @@ def test_after_the_hub_goes_silent_a_rotated_secret_works(argo, serve, tmp_path,
         argo.add("plain", destination={"name": "spoke"})
         with argo.controller(proxy.kubeconfig, **ROUTE):
             argo.sync("plain")
+
+
+def test_a_shard_that_does_not_hold_the_cluster_gives_no_all_clear(argo, serve):
+    hub = argo.sandbox
+    argo.push({"plain/map.json": config_map("sharded")})
+    argo.add("plain")
+    for shard, code in ((0, 0), (1, 4)):
+        proxy = serve(hub)
+        env = {"ARGOCD_CONTROLLER_REPLICAS": "2", "ARGOCD_CONTROLLER_SHARD": str(shard)}
+        with argo.controller(proxy.kubeconfig, env):
+            argo.until(lambda p=proxy: metric(p, "open_watches") >= 4)
+            if shard == 0:
+                argo.sync("plain")
+            table = cli("report", "--url", proxy.metrics_url, code=code).stdout
+    assert "another shard" in table

@@ -94,7 +94,7 @@ def test_each_request_is_counted_once(tmp_path, content):
     assert (row["forwarded"], row["callers"][0]["user"], result["not_read"]) == (2, "jane", [])
 
 
-@pytest.mark.parametrize("user", [COLLECTOR, "system:cluster-policy-controller"])
+@pytest.mark.parametrize("user", [COLLECTOR, "system:cluster-policy-controller", "aksService"])
 def test_kubernetes_own_controllers_are_set_apart_by_user(user):
     result = cli(*REPORT, "-", input=lines(event("a", user=user)).decode())
     assert (
@@ -105,7 +105,7 @@ def test_kubernetes_own_controllers_are_set_apart_by_user(user):
 
 def test_what_is_damaged_is_listed_and_what_is_no_log_is_an_error(tmp_path):
     (tmp_path / "log").write_bytes(gzip.compress(lines(event("a", objectRef=None)) + b"x\n")[:-4])
-    result = cli(*REPORT, tmp_path / "log").stdout
+    result = cli(*REPORT, tmp_path / "log", code=4).stdout
     assert all(text in result for text in ("Not all was read", "is cut", "1 line held"))
     assert "found no audit event" in cli(*REPORT, "-", input="{}", code=1).stderr
     assert "pass -t" in cli("report", "--audit-log=-", code=1).stderr
@@ -114,7 +114,7 @@ def test_what_is_damaged_is_listed_and_what_is_no_log_is_an_error(tmp_path):
 def test_since_leaves_out_what_was_last_called_earlier():
     log = lines(event("a", time=(datetime.now(UTC) - timedelta(hours=13)).isoformat())).decode()
     cli(*REPORT, "-", "--since=1d", input=log, code=3)
-    result = cli_json(*REPORT, "-", "--since=12h", input=log)
+    result = cli_json(*REPORT, "-", "--since=12h", input=log, code=4)
     assert (result["apis"], len(result["not_read"])) == ([], 1)
     assert "write it like" in cli(*REPORT, "-", "--since=12", code=1).stderr
 
@@ -142,6 +142,10 @@ HARMLESS = event("a", objectRef=None)
         (lines(HARMLESS, event("b", time="9999-12-31T23:59:59Z")), "held no audit event"),
         (lines({"events": [{"message": json.dumps(HARMLESS)}], "NextToken": "x"}), "more pages"),
         (b"[" + lines(HARMLESS), "is cut"),
+        *(
+            (lines(event("a", verb="get", objectRef={"apiVersion": "v1"} | what)), "no read")
+            for what in ({"resource": "pods", "subresource": "exec"}, {"resource": "secrets"})
+        ),
     ],
     ids=lambda value: "",
 )
@@ -172,3 +176,47 @@ def test_a_cloud_gets_a_date_only_for_a_call_that_it_counts(call, target, clouds
     table = cli(*REPORT, "-", "-t", target, input=json.dumps(event("a", **call)), code=3).stdout
     assert [cloud for cloud in ("AKS", "GKE") if f"{cloud} can" in table] == clouds
     assert ("Broken already" in table) is (not clouds)
+
+
+def test_a_log_that_is_shorter_than_since_is_no_all_clear():
+    for start, code in (({"seconds": 3}, 4), ({"days": 20}, 4), ({"days": 31}, 0)):
+        log = lines(*(HARMLESS | {"requestReceivedTimestamp": t} for t in (ago(**start), ago())))
+        cli(*REPORT, "-", "--since=30d", input=log.decode(), code=code)
+
+
+def cut_short(mark):
+    """The time comes after the body, and so is cut off."""
+    whole = event("cut", verb="update")
+    time = whole.pop("requestReceivedTimestamp")
+    whole |= {
+        "requestObject": {"a": {"b": "c"}, "d": "x" * 20_000},
+        "requestReceivedTimestamp": time,
+    }
+    return json.dumps(whole)[:16_384] + mark
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"time": "2026-01-01T00:00:00.1234567Z", "properties": {"log": cut_short("")}},
+        {"events": [{"timestamp": 1767225600000, "message": cut_short("[Truncated...]")}]},
+        [{"log_s": cut_short("")}],
+        [{"RequestUri": "/apis/extensions/v1beta1/ingresses", "User": {"username": "jane"}}],
+        AKS_TABLE[2] | {"ObjectRef": None, "RequestUri": "/apis/extensions/v1beta1/ingresses?a=1"},
+    ],
+    ids=lambda entry: "",
+)
+def test_an_event_that_is_cut_or_has_only_its_path_still_counts(entry):
+    result = cli_json(*REPORT, "-", input=json.dumps(entry), code=3)
+    assert (result["apis"][0]["callers"][0]["user"], result["blockers"]) == (
+        "jane",
+        ["extensions/v1beta1/ingresses"],
+    )
+
+
+def test_the_calls_of_migrate_itself_do_not_block(tmp_path):
+    (tmp_path / "policy").write_text("removals: [ex.io/v1beta1]")
+    widgets = {"apiGroup": "ex.io", "apiVersion": "v1beta1", "resource": "widgets"}
+    for agent, code in (("kube-discovery-proxy/0.4.0", 0), ("kubectl/v1.34.3", 3)):
+        log = json.dumps(event("a", objectRef=widgets, userAgent=agent))
+        cli(*REPORT, "-", "--config", tmp_path / "policy", input=log, code=code)

@@ -4,12 +4,14 @@ import base64
 import json
 import random
 from collections import defaultdict
+from hashlib import sha256
 
 import pytest
 
 from kube_discovery_proxy.commands import common, plan_table
 from kube_discovery_proxy.commands.plan import read_cluster
 from kube_discovery_proxy.core import plan
+from kube_discovery_proxy.core.plan.invocation import Invocation
 from kube_discovery_proxy.core.policy import Policy
 from kube_discovery_proxy.credentials import kubeconfig
 from kube_discovery_proxy.upstream import client
@@ -28,7 +30,6 @@ SOURCES = {
     "/api/v1/configmaps": "helm_releases",
     "/apis/apiextensions.k8s.io/v1/customresourcedefinitions": "crds",
     "/apis/apiserver.openshift.io/v1/apirequestcounts": "request_counts",
-    "/metrics": "metrics",
 }
 
 
@@ -51,13 +52,13 @@ async def planned(rig):
         "helm.toolkit.fluxcd.io": {"v1": ["helmreleases"]},
         "apiserver.openshift.io": {"v1": ["apirequestcounts"]},
     }
-    for path in list(SOURCES)[1:]:
+    for path in (*list(SOURCES)[1:], "/metrics"):
         rig.upstream.answers(path, 200, b"apiserver_up 1" if path == "/metrics" else listed())
     await rig.start()
 
     async def planned():
         endpoint, flags = kubeconfig.load([rig.kubeconfig]), defaultdict(tuple)
-        return plan.make(*await read_cluster(endpoint, Policy(), flags))
+        return plan.make(*await read_cluster(endpoint, Policy(), flags, Invocation()))
 
     return planned
 
@@ -83,7 +84,7 @@ async def test_a_broken_source_is_a_gap_with_a_remedy(rig, planned, fault, monke
         table = " ".join(capsys.readouterr().out.split())
         assert table.startswith("Not all was read.")
         assert f"{gap.message} {gap.remedy}" in table
-        flags = {"fail_on": "deprecated", "require_complete": True}
+        flags = {"fail_on": "deprecated", "require_complete": None}
         assert common.exit_code_of(result, flags) == 4
 
 
@@ -116,7 +117,40 @@ def test_a_missing_program_is_a_gap_and_3_wins_over_4_and_4_over_2(tmp_path):
     chart(tmp_path, "")
     scan, bare = ("scan", "-t1.21", tmp_path, "--fail-on=deprecated"), {"PATH": "/nonexistent"}
     (tmp_path / "a.yaml").write_text(OLD_INGRESS)
-    cli(*scan, env=bare, code=2)
-    (gap,) = cli_json(*scan, "--require-complete", env=bare, code=4)["coverage"]["gaps"]
+    cli(*scan, "--allow-incomplete", env=bare, code=2)
+    cli(*scan, "--fail-on=never", env=bare)
+    cli(*scan, "--fail-on=never", "--require-complete", env=bare, code=4)
+    (gap,) = cli_json(*scan, env=bare, code=4)["coverage"]["gaps"]
     assert (gap["source"], "install it" in gap["message"]) == ("charts", True)
     cli(*scan, "--require-complete", "-t1.22", env=bare, code=3)
+
+
+async def test_what_cannot_change_the_answer_is_a_note(rig, planned):
+    elsewhere = application(
+        "a", "extensions/v1beta1/Ingress/a", destination={"server": "https://b"}
+    )
+    named = application("b", "extensions/v1beta1/Ingress/a", destination={"name": "other"})
+    rig.upstream.answers(APPLICATIONS, 200, listed(elsewhere, named))
+    rig.upstream.answers("/metrics", 403)
+    rig.upstream.served["metrics.k8s.io"] = {"v1beta1": None}
+    result = await planned()
+    assert (result.outcome, len(result.coverage.notes)) == ("clear", 3)
+    rig.upstream.served["cert-manager.io"] = {"v1": None}
+    assert (await planned()).outcome == "uncertain"
+
+
+async def test_a_storage_driver_that_cannot_be_read_is_a_gap(rig, planned, monkeypatch):
+    monkeypatch.setenv("HELM_DRIVER", "sql")
+    assert "HELM_DRIVER is sql" in (await planned()).coverage.gaps[0].message
+    monkeypatch.setenv("HELM_DRIVER", "secret")
+    rig.upstream.answers("/api/v1/configmaps", 403)
+    assert (await planned()).outcome == "clear"
+
+
+async def test_a_release_whose_name_flux_has_shortened_is_found(rig, planned):
+    name = "a" * 54
+    rig.upstream.answers(HELM_RELEASES, 200, listed(flux("HelmRelease", name) | {"status": {}}))
+    stored = release("", "deployed")
+    stored["metadata"]["labels"]["name"] = f"{name[:40]}-{sha256(name.encode()).hexdigest()[:12]}"
+    rig.upstream.answers(RELEASES, 200, listed(stored))
+    assert (await planned()).outcome == "clear"

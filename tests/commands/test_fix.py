@@ -1,5 +1,7 @@
 import json
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from tests.support.manifests import NEW_INGRESS, OLD_INGRESS
 from tests.support.old_manifests import PODS, old
 
 FIX, SCAN = ("fix", "-t1.25"), ("scan", "-t1.25")
+ALLOW = "--allow-group-change"
 IGNORE = "# kube-discovery-proxy: ignore"
 PSP = "apiVersion: policy/v1beta1\nkind: PodSecurityPolicy\nmetadata: {name: p}\n"
 RULES = "spec: {rules: [{host: a, http: {paths: [{backend: {serviceName: a, servicePort: 80}}]}}]}"
@@ -251,7 +254,7 @@ def test_a_patch_of_fluxs_moves_with_its_object(write):
     flux = old("kustomize.toolkit.fluxcd.io/v1/Kustomization", "") | {"spec": MOVED["target"]}
     write({"flux.yaml": flux, "apps/i.yaml": INGRESS})
     assert "not among the paths" in said(cli(*FIX, "--write", "flux.yaml", code=3))
-    cli(*FIX, "--write", ".")
+    cli(*FIX, "--write", ALLOW, ".")
     target = yaml.safe_load(Path("flux.yaml").read_text())["spec"]["patches"][0]["target"]
     assert target == TARGET | {"group": "networking.k8s.io", "version": "v1"}
 
@@ -303,8 +306,10 @@ def test_a_template_is_edited_only_where_a_render_proves_it(write, template, por
     chart(Path("shop"), template)
     write({"shop/values.yaml": {"enabled": True, "hosts": ["a", "b"], "port": port}})
     meant = cli(*FIX, "-", input=run(helm_binary(), "template", "shop").stdout).stdout
-    result = said(cli(*FIX, "--write", "shop", env=with_helm(), code=3 if reason else 0))
-    assert (reason or "migrate releases") in result
+    result = said(cli(*FIX, "--write", "shop", env=with_helm(), code=3))
+    assert (reason or "migrate releases -t 1.22 --write") in result
+    assert Path("shop/templates/all.yaml").read_text() == template
+    cli(*FIX, "--write", ALLOW, "shop", env=with_helm(), code=3 if reason else 0)
     if reason:
         assert Path("shop/templates/all.yaml").read_text() == template
     else:
@@ -332,3 +337,122 @@ def test_in_markdown_a_name_is_never_markup(write):
     assert {each.type for each in inline} == {"text", "code_inline"}
     assert not set("@#<[*|_") & set("".join(each.content for each in inline if each.type == "text"))
     assert name.replace("\n", "\\n") in "".join(each.content for each in inline)
+
+
+@pytest.mark.parametrize(
+    ("spec", "refused"),
+    [
+        ({"path": "./prod"}, {"base/i.yaml"}),
+        ({"path": "other"}, {"other/i.yaml"}),
+        ({"path": "./in/another/repository"}, {"base/i.yaml", "other/i.yaml"}),
+        ({"path": "./prod", "prune": False}, set()),
+    ],
+)
+def test_what_flux_would_prune_keeps_its_group_until_that_is_allowed(write, spec, refused):
+    flux = old("kustomize.toolkit.fluxcd.io/v1/Kustomization", "") | {
+        "spec": {"prune": True} | spec
+    }
+    write({"clusters/a.yaml": flux, "prod/kustomization.yaml": {"resources": ["../base/i.yaml"]}})
+    write({"base/i.yaml": OLD_INGRESS, "other/i.yaml": OLD_INGRESS, ".git/HEAD": ""})
+    result = said(cli(*FIX, "--write", "base", "other", code=3 if refused else 0))
+    assert ("prune=disabled in Git" in result) is bool(refused)
+    assert {name for name, text in contents().items() if b"extensions/" in text} == refused
+    cli(*FIX, "--write", ALLOW, ".")
+    cli(*SCAN, ".")
+
+
+def test_a_file_that_sops_has_signed_is_left_as_it_is(write):
+    write({"a.yaml": f"{OLD_INGRESS}sops: {{mac: 'ENC[AES256_GCM,data:AAAA]'}}\n"})
+    before = contents()
+    assert "SOPS has signed" in said(cli(*FIX, "--write", ".", code=3))
+    assert contents() == before
+
+
+# It runs the command, and does something at the nth call of a function of `os`.
+MEDDLER = """
+import errno, os, signal, sys
+from kube_discovery_proxy.commands.cli import main
+name, left, what = sys.argv.pop(1), [int(sys.argv.pop(1))], sys.argv.pop(1)
+def meddled(*args, real=getattr(os, name), **options):
+    left[0] -= 1
+    if left[0] == 0:
+        exec(what)
+    return real(*args, **options)
+setattr(os, name, meddled)
+main()
+"""
+SUSPEND = {"group": "batch", "version": "v1beta1", "kind": "CronJob", "name": "a"}
+
+
+@pytest.fixture
+def suspended(write):
+    """A job that its overlay suspends. Gives a function that runs `fix --write` with a meddler."""
+    patch = yaml.safe_dump([{"op": "add", "path": "/spec/suspend", "value": True}])
+    settings = {"resources": ["../base"], "patches": [{"target": SUSPEND, "patch": patch}]}
+    write({"base/job.yaml": old("batch/v1beta1/CronJob", "spec: {schedule: '@daily'}")})
+    write(
+        {
+            "base/kustomization.yaml": {"resources": ["job.yaml"]},
+            "prod/kustomization.yaml": settings,
+        }
+    )
+    return lambda *meddling, code: run(
+        sys.executable, "-c", MEDDLER, *meddling, *FIX, "--write", ".", code=code
+    )
+
+
+def is_converted_and_suspended():
+    job = yaml.safe_load(built("prod"))
+    return (job["apiVersion"], job["spec"].get("suspend"), len(contents())) == ("batch/v1", True, 3)
+
+
+@pytest.mark.parametrize(
+    ("function", "call"),
+    [("fsync", 1), ("fsync", 2), ("replace", 1), ("replace", 2), ("replace", 3)],
+)
+def test_a_full_disk_changes_nothing_and_a_signal_or_a_kill_leaves_no_half(
+    suspended, function, call
+):
+    before = contents()
+    full = suspended(function, call, "raise OSError(errno.ENOSPC, 'No space left')", code=1)
+    assert ("No space left; no file was changed" in full.stderr, contents()) == (True, before)
+
+    stopped = suspended(function, call, "signal.raise_signal(signal.SIGINT)", code=130)
+    assert ("Interrupted" in stopped.stderr, is_converted_and_suspended()) == (True, True)
+
+    for name, content in before.items():
+        Path(name).write_bytes(content)
+    suspended(function, call, "signal.raise_signal(signal.SIGKILL)", code=-9)
+    if function == "replace" and call > 1:
+        assert "killed halfway" in cli(*FIX, ".", code=1).stderr
+    cli(*FIX, "--write", ".")
+    assert is_converted_and_suspended()
+
+
+@pytest.mark.parametrize(("function", "call"), [("fsync", 1), ("replace", 2)])
+def test_an_edit_that_is_saved_meanwhile_is_kept(suspended, function, call):
+    before = contents()
+    edit = "with open('prod/kustomization.yaml', 'a') as file: file.write('# mine')"
+    assert "edited meanwhile" in suspended(function, call, edit, code=1).stderr
+    before["prod/kustomization.yaml"] += b"# mine"
+    assert contents() == before
+
+
+def test_a_read_only_folder_holds_back_what_is_tied_to_it(suspended, write):
+    write({"free.yaml": OLD_INGRESS})
+    before, read_only = contents(), "os.access = lambda path, mode: 'prod' not in str(path)"
+    assert "read-only" in said(suspended("scandir", 1, read_only, code=3))
+    assert contents() == before | {"free.yaml": NEW_INGRESS.encode()}
+
+
+def test_a_file_keeps_its_owner(write):
+    write({"a.yaml": OLD_INGRESS})
+    owner = (12345, 23456) if os.geteuid() == 0 else (os.geteuid(), os.getgroups()[-1])
+    os.chown("a.yaml", *owner)
+    cli(*FIX, "--write", ".")
+    assert (Path("a.yaml").stat().st_uid, Path("a.yaml").stat().st_gid) == owner
+
+
+def test_a_full_disk_behind_stdout_is_an_error(write):
+    write({"a.yaml": OLD_INGRESS})
+    assert "No space left" in run("sh", "-c", f"{PROXY} fix -t1.25 . > /dev/full", code=1).stderr

@@ -47,7 +47,7 @@ def test_a_manifest_as_people_write_it(tmp_path, content, line):
 
 @pytest.mark.parametrize("kind", ["ingress", "Ingress.", "\uff29ngress"])
 def test_a_misspelled_kind_is_not_passed_as_clean(kind):
-    result = cli_json(*SCAN, "-", input=OLD_INGRESS.replace("Ingress", kind))
+    result = cli_json(*SCAN, "-", input=OLD_INGRESS.replace("Ingress", kind), code=4)
     assert result["not_read"] == ["stdin:2: no such API; did you mean extensions/v1beta1/Ingress?"]
 
 
@@ -85,8 +85,8 @@ Not read
     file.
 """
     )
-    assert cli(*SCAN, ".").stdout.startswith("Not all was read.")
-    cli(*SCAN, ".", "--fail-on=deprecated", code=2)
+    assert cli(*SCAN, ".", code=4).stdout.startswith("Not all was read.")
+    cli(*SCAN, ".", "--fail-on=deprecated", "--allow-incomplete", code=2)
 
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
@@ -148,7 +148,7 @@ kind: CronJob
     assert places(cli_json(*SCAN, ".", env=with_helm())) == []
     result = cli_json("scan", "-t1.25", ".", env=with_helm(), code=3)
     assert places(result) == [("shop/templates/all.yaml", 9, "")]
-    result = cli_json(*SCAN, ".", env={"PATH": "/nonexistent"})
+    result = cli_json(*SCAN, ".", env={"PATH": "/nonexistent"}, code=4)
     assert "cannot run helm" in result["not_read"][0]
 
 
@@ -167,15 +167,16 @@ def test_a_mistake_is_an_error(args, message):
 @pytest.mark.parametrize("piped", ["", "---\n", "Error: apiVersion not set"])
 def test_no_manifest_at_all_is_an_error_unless_that_is_allowed(piped):
     assert "--allow-empty" in cli(*SCAN, "-", input=piped, code=1).stderr
-    assert cli_json(*SCAN, "-", "--allow-empty", input=piped)["outcome"] == "uncertain"
+    assert cli_json(*SCAN, "-", "--allow-empty", input=piped)["coverage"]["notes"] == [
+        "No manifest was found."
+    ]
 
 
-def test_a_chart_that_does_not_render_fails_on_request_and_its_pipe_works(tmp_path):
+def test_a_chart_that_does_not_render_is_a_gap_and_its_pipe_works(tmp_path):
     chart(tmp_path / "shop", NEW_INGRESS.replace("80", '{{ required "a port" .Values.port }} '))
     assert "`helm template` with your values" in " ".join(
-        cli(*SCAN, ".", env=with_helm()).stdout.split()
+        cli(*SCAN, ".", env=with_helm(), code=4).stdout.split()
     )
-    cli(*SCAN, ".", "--require-complete", env=with_helm(), code=4)
     rendered = run(helm_binary(), "template", "shop", "--set=port=1").stdout
     cli(*SCAN, "-", "--require-complete", input=rendered)
 
@@ -191,7 +192,7 @@ def test_a_packed_chart_is_rendered(tmp_path, path):
     )
 
 
-@pytest.mark.parametrize("base", ["../base", "../base/a.yaml", "https://git.test/base?ref=1"])
+@pytest.mark.parametrize("base", ["../base", "../base/a.yaml"])
 def test_a_base_outside_the_paths_is_a_gap(tmp_path, base):
     for name, text in {
         "base/a.yaml": OLD_INGRESS,
@@ -202,7 +203,7 @@ def test_a_base_outside_the_paths_is_a_gap(tmp_path, base):
         (tmp_path / name).write_text(text)
     (gap,) = cli_json(*SCAN, "prod", "--require-complete", code=4)["coverage"]["gaps"]
     assert (base in gap["message"], "kustomize build prod" in gap["remedy"]) == (True, True)
-    assert len(cli_json(*SCAN, "prod", "base", code=3)["not_read"]) == ("://" in base)
+    assert len(cli_json(*SCAN, "prod", "base", code=3)["not_read"]) == 0
 
 
 @pytest.mark.parametrize("api", ["apiregistration.k8s.io/v1", "apps/v1/Deployment", "v1/Service"])
@@ -259,3 +260,38 @@ def test_an_empty_policy_gets_a_warning(tmp_path, text):
     flags = "-t1.32", "--config", tmp_path / "policy", "-"
     result = cli("scan", *flags, input="{apiVersion: v1, kind: Secret}")
     assert "is empty, so the defaults apply" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"resources": ["https://git.test/base?ref=1", "github.com/a/b//c", "git@git.test:a/b"]},
+        {"helmCharts": [{"name": "a", "repo": "https://charts.test"}]},
+    ],
+)
+def test_a_remote_base_or_chart_is_a_note(tmp_path, settings):
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(settings))
+    result = cli_json(*SCAN, ".")
+    assert (result["outcome"], "kustomize build" in result["coverage"]["notes"][0]) == (
+        "clear",
+        True,
+    )
+    assert cli(*SCAN, ".").stdout.startswith("No API in these files blocks 1.22; nodes, fields")
+
+
+def test_a_target_past_the_table_and_a_typo_in_removals_are_gaps(tmp_path):
+    assert "ends at 1." in cli("scan", "-t1.52", "-", input=NEW_INGRESS, code=4).stdout
+    secret = json.dumps(custom("external-secrets.io/v1beta1/ExternalSecret", "a"))
+    for group, code in (("externalsecrets.io", 4), ("external-secrets.io", 3)):
+        (tmp_path / "policy").write_text(f"removals: [{group}/v1beta1]")
+        table = cli(*SCAN, "--config=policy", "-", input=secret, code=code).stdout
+        assert ("Did you mean external-secrets.io?" in " ".join(table.split())) is (code == 4)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("colon", [":", " :"])
+def test_a_reference_is_found_however_it_is_saved(tmp_path, encoding, colon):
+    target = {"apiVersion": "extensions/v1beta1", "kind": "Deployment", "name": "a"}
+    scaler = custom("autoscaling/v1/HorizontalPodAutoscaler", "a", spec={"scaleTargetRef": target})
+    (tmp_path / "a.json").write_text(json.dumps(scaler, separators=(",", colon)), encoding)
+    assert places(cli_json(*SCAN, ".", code=3)) == [("a.json", 1, "a (a reference)")]

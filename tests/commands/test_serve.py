@@ -57,7 +57,7 @@ async def test_a_flag_beats_a_variable_which_beats_the_file(rig):
     env = {f"KUBE_DISCOVERY_PROXY_{name}": value for name, value in settings.items()}
 
     def scenario():
-        with serving(rig, "-t", "1.25", env=env) as proxy:
+        with serving(rig, "-t", "1.25", "--no-keep-in-use", env=env) as proxy:
             clients.call(proxy.config, "GET", "/version")
             return list(map(json.loads, stopped(proxy).splitlines()))
 
@@ -69,7 +69,7 @@ async def test_a_flag_beats_a_variable_which_beats_the_file(rig):
 @pytest.mark.parametrize("log_format", ["json", "console"])
 async def test_a_callers_text_stays_text_in_logs_and_tables(rig, log_format):
     def scenario():
-        with serving(rig, f"--log-format={log_format}") as proxy:
+        with serving(rig, f"--log-format={log_format}", "--no-keep-in-use") as proxy:
             clients.call(proxy.config, "GET", EVIL_PATH, {"User-Agent": "[red]x[/]\xc2\x9b"})
             report = ("report", "--url", proxy.metrics_url, "-o")
             forms = [

@@ -77,7 +77,7 @@ def test_hundreds_of_changes_leave_the_verdict_in_sight(capsys):
     )
     assert capsys.readouterr().out.replace(changes, "CHANGES\n") == (
         """\
-Nothing that was read blocks the upgrade from 1.21 to 1.22.
+No API blocks the upgrade to 1.22; nodes, fields and features were not judged.
   0 applications read, in mode preferred.
 
 What changes in discovery
@@ -99,7 +99,7 @@ Blocked: 1.22 removes extensions/v1beta1/ingresses.
   This spans 5 minutes, from 1970-01-01 00:00 UTC.
   With no further such call, GKE can resume automatic upgrades on 1970-01-31
   00:00 UTC.
-  This covers only callers that go through the proxy, and only since it started.
+  This covers only callers that go through the proxy.
 
 Replace extensions/v1beta1/ingresses with networking.k8s.io/v1/Ingress
   Removed in 1.22. 2 forwarded, 1 denied.
@@ -120,7 +120,7 @@ def test_a_vendors_removal_is_not_the_targets_and_has_no_clouds_dates(capsys):
         """\
 Blocked: a vendor removes ex.io/v1beta1/widgets.
   This spans 5 minutes, from 1970-01-01 00:00 UTC.
-  This covers only callers that go through the proxy, and only since it started.
+  This covers only callers that go through the proxy.
 
 Replace ex.io/v1beta1/widgets with ex.io/v1/Widget
   Removed by its vendor. 2 forwarded, 1 denied.

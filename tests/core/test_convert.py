@@ -204,3 +204,21 @@ def test_what_cannot_keep_its_meaning_is_refused(api, rest, reason):
 def test_a_vendors_object_with_no_such_field_changes_only_its_version():
     text = "apiVersion: cert-manager.io/v1alpha2\nkind: Certificate\nspec: {secretName: a}\n"
     assert fixed(text) == text.replace("v1alpha2", "v1")
+
+
+@pytest.mark.parametrize("limited", ["{nominalConcurrencyShares: 0}", "{}"])
+def test_shares_that_were_marked_as_zero_stay_zero_without_the_mark(limited):
+    mark = "flowcontrol.k8s.io/v1beta3-preserve-zero-concurrency-shares"
+    text = f"""apiVersion: flowcontrol.apiserver.k8s.io/v1beta3
+kind: PriorityLevelConfiguration
+metadata:
+  annotations:
+    {mark}: ""
+spec:
+  limited: {limited}
+"""
+    item = yaml.safe_load(fixed(text))
+    assert (item["metadata"], item["spec"]) == (
+        {"annotations": {}},
+        {"limited": {"nominalConcurrencyShares": 0}},
+    )

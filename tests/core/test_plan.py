@@ -3,6 +3,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from kube_discovery_proxy.commands import plan_table
 from kube_discovery_proxy.core import plan
 from kube_discovery_proxy.core.gitops.applications import Application, Kustomization
 from kube_discovery_proxy.core.plan.crds import Crd
@@ -59,8 +60,10 @@ def test_an_openshift_twin_is_listed_and_a_rule_that_hides_it_gets_a_warning():
     }
     (use,) = planned("", application("authorization.openshift.io/v1/Role"), served=served).uses
     assert (use.problem, use.replacement) == ("twin", "rbac.authorization.k8s.io/v1/Role")
-    changes = planned("exclude: ['*.openshift.io']", served=served).changes
-    assert [change.kind for change in changes if "prune" in change.warning] == ["Role"]
+    for protects, kinds in ((True, []), (False, ["Role"])):
+        policy = f"{{exclude: ['*.openshift.io'], protectCharts: {protects}}}"
+        changes = planned(policy, served=served).changes
+        assert [change.kind for change in changes if "prune" in change.warning] == kinds
 
 
 def test_a_sweep_comes_with_the_rule_that_stops_it():
@@ -83,7 +86,7 @@ def test_a_sweep_comes_with_the_rule_that_stops_it():
 def test_only_applications_for_this_cluster_are_judged(destination, judged, kept):
     item = application("ex.io/v1beta1/Widget", **destination)
     result = planned("", item)
-    assert (result.blocked, not result.not_read) == (judged, judged)
+    assert (result.blocked, bool(result.not_read)) == (judged, "name" in destination)
     assert bool(plan.keeping(judge(), usage_of(item)).keep) is kept
 
 
@@ -111,7 +114,7 @@ def test_a_glob_in_an_applications_status_does_not_become_a_rule():
 def test_a_requested_api_outside_the_table_is_judged_by_its_label():
     metric = 'apiserver_requested_deprecated_apis{group="x.k8s.io",removed_release="1.22",resource="a",version="v1beta1"} 1'  # noqa: E501
     result = plan.make(judge(), usage_of(), metric)
-    assert (result.requested[0].removed_by_target, result.outcome) == (True, "uncertain")
+    assert (result.requested[0].removed_by_target, result.outcome) == (True, "clear")
 
 
 def test_a_version_that_was_not_read_invents_no_sweep():
@@ -134,3 +137,33 @@ def test_a_stored_version_that_its_crd_deprecates_is_a_deprecation():
     usage.crds = [msgspec.convert(document | {"status": {"storedVersions": ["v1beta1"]}}, Crd)]
     result = plan.make(judge(), usage, "")
     assert (result.blocked, result.deprecated, len(result.stored_versions)) == (False, True, 1)
+
+
+@pytest.mark.parametrize(
+    ("removal", "remedy"),
+    [
+        ("ex.io/v1beta1", ""),
+        ("ex.io/v1alpha1", ""),  # gone already
+        ("ex.*/v1beta1/widgets", ""),
+        ("karpenter.sh/v1beta1", ""),
+        ("ex.iio/v1beta1", "Did you mean ex.io?"),
+        ("widgets.ex.io", "Write it as ex.io/*/widgets."),
+        ("ex.io/v1beta", "Check the version"),
+        ("ex.io/v1beta1/Widgte", "did you mean Widget?"),
+    ],
+)
+def test_a_typo_in_removals_is_no_all_clear(removal, remedy):
+    gaps = planned(f"removals: ['{removal}']").coverage.gaps
+    assert [remedy in gap.remedy for gap in gaps] == [True] * bool(remedy)
+
+
+@pytest.mark.parametrize(
+    "policy", ["removals: [ex.io/v1alpha2]", "{removals: [ex.io/v1alpha2], deny: removed}"]
+)
+def test_nobody_is_told_to_drop_a_vendors_only_version(policy, capsys):
+    result = planned(policy, application("ex.io/v1alpha2/Gadget"))
+    plan_table.show(result)
+    table = " ".join(capsys.readouterr().out.split())
+    assert result.blocked
+    assert "first install a release of the vendor's" in table
+    assert not [word for word in ("Drop", "Take it out", "Stop rendering") if word in table]

@@ -35,7 +35,7 @@ def test_a_file_as_people_save_it(saved):
 
 @pytest.mark.parametrize("text", ["", "\n", "# nothing\n", "---\n", "{}", "\ufeff"])
 def test_an_empty_file_is_the_default(text):
-    assert policy(text) == Policy()
+    assert policyfile.read(text.encode(), "policy.yaml") == Policy(keep_in_use=True)
 
 
 @pytest.mark.parametrize("key", ["exclude", "resource.exclusions"])
@@ -150,7 +150,7 @@ def test_of_a_whole_argocd_cm_the_exclusions_are_read():
 
 
 def test_a_block_of_blank_lines_is_no_rule():
-    assert policy("exclude: |+\n" + "\n" * 500_000) == Policy()
+    assert policy("exclude: |+\n" + "\n" * 500_000) == policy()
 
 
 @pytest.mark.parametrize(

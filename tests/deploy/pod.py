@@ -34,7 +34,7 @@ class Pod:
 
     def env(self, name):
         container = self.containers[name]
-        annotations = self.template["metadata"]["annotations"].items()
+        annotations = self.template["metadata"].get("annotations", {}).items()
         fields = defaultdict(str, {f"metadata.annotations['{key}']": v for key, v in annotations})
         fields["status.podIP"] = POD_IP
         return {
@@ -91,7 +91,7 @@ class Pod:
         if "configMap" in volume:
             name = volume["configMap"]["name"]
             return next(item["data"] for item in objects if item["metadata"]["name"] == name)
-        annotations = self.template["metadata"]["annotations"]
+        annotations = self.template["metadata"].get("annotations", {})
         return {
             item["path"]: annotations[item["fieldRef"]["fieldPath"].split("'")[1]]
             for item in volume.get("downwardAPI", {}).get("items", ())

@@ -81,8 +81,9 @@ def test_an_old_chart_lives_on_under_the_policy_that_plan_prints(cluster, serve,
     upgrade = ("upgrade", "shop", chart(tmp_path / "chart", HPA % 3))
     enforcing = serve(cluster, "--no-protect-charts").kubeconfig
     assert "no matches for kind" in helm(enforcing, *upgrade, code=1).stderr
+    cli(*plan)  # keepInUse keeps it
+    plan += ("--no-keep-in-use",)
     assert cli_json(*plan, code=3)["uses"][0]["breaks"]
-
     policy.write_text(cli(*plan, "-o", "config").stdout)
     cli(*plan, "--config", policy)
     config = serve(cluster, "--config", policy, "--no-protect-charts").kubeconfig
@@ -104,7 +105,15 @@ def test_plan_pages_through_applications_and_kustomizations_in_their_new_version
     flux["status"] = {"inventory": {"entries": [{"id": "a_b_ex.io_Widget", "v": "v1beta1"}]}}
     apply(cluster, flux)
     try:
-        plan = cli_json("plan", "--kubeconfig", cluster.kubeconfig("direct"), "-n", "many", code=3)
+        plan = cli_json(
+            "plan",
+            "--kubeconfig",
+            cluster.kubeconfig("direct"),
+            "-n",
+            "many",
+            "--no-keep-in-use",
+            code=3,
+        )
     finally:
         cluster.kubectl("delete", "-n", "many", "kustomization", "flux")
         cluster.request("DELETE", "/apis/argoproj.io/v1alpha1/namespaces/many/applications")
@@ -120,11 +129,10 @@ def test_rights_in_one_namespace_are_enough_and_the_gaps_are_named(cluster, serv
     cluster.kubectl("create", "role", "apps", "--verb=list", "--resource=*.*")
     cluster.kubectl("create", "rolebinding", "apps", "--role=apps", "--user=nobody")
     plan = ("plan", "--kubeconfig", cluster.kubeconfig("nobody"))
-    assert "Not allowed to list applications.argoproj.io" in cli(*plan).stdout
-    scoped = cli_json(*plan, "-n", "default", code=3)
+    assert "Not allowed to list applications.argoproj.io" in cli(*plan, code=4).stdout
+    scoped = cli_json(*plan, "-n", "default", code=4)
     assert scoped["not_read"] == [
         "Not allowed to list customresourcedefinitions, which mark deprecated and stored versions.",
-        "Not allowed to read the apiserver's /metrics, which reveal other callers.",
     ]
 
     config = json.loads(cluster.kubeconfig("nobody").read_text())
@@ -137,7 +145,7 @@ def test_rights_in_one_namespace_are_enough_and_the_gaps_are_named(cluster, serv
 def test_run_is_a_gate_that_leaves_nothing_behind(through, kubectl, tmp_path):
     env = {"TMPDIR": str(tmp_path), "HOME": str(tmp_path)}
     clean = cli(*through, "--", kubectl, "get", "namespace/default", "-oname", env=env)
-    assert (clean.stdout, "No call so far blocks 1.35" in clean.stderr) == (
+    assert (clean.stdout, "No API call so far blocks 1.35" in clean.stderr) == (
         "namespace/default\n",
         True,
     )
@@ -148,7 +156,7 @@ def test_run_is_a_gate_that_leaves_nothing_behind(through, kubectl, tmp_path):
     cli(*through, "--", *tolerant, "7", code=7)
     cli(*through, "--fail-on=never", "--", *tolerant, "0")
     cli(*through, "--fail-on=deprecated", "--", kubectl, "get", "endpoints", code=2)
-    assert "the proxy saw no request" in cli(*through, "true").stderr
+    assert "the proxy saw no request" in cli(*through, "true", code=4).stderr
     assert "cannot run no-such-program" in cli(*through, "no-such-program", code=1).stderr
 
 
@@ -180,7 +188,10 @@ def test_run_passes_on_the_terminal(through):
     script = 'test -t 0 && test -t 1 && read line && test "$line" = typed'
     try:
         result = subprocess.run(
-            [PROXY, *through, "sh", "-c", script], stdin=far, stdout=far, timeout=60
+            [PROXY, *through, "--allow-incomplete", "sh", "-c", script],
+            stdin=far,
+            stdout=far,
+            timeout=60,
         )
     finally:
         os.close(near)

@@ -60,10 +60,10 @@ def new(clusters):
 
 
 @pytest.mark.parametrize("error", ["", "ComparisonError"])
-def test_beside_a_chart_any_client_gets_chart_entries_and_sweeps_nothing_removed(old, serve, error):
+def test_any_client_on_client_go_gets_chart_entries_and_sweeps_nothing_removed(old, serve, error):
     apply(old, application("shop", "policy/v1/PodDisruptionBudget/a", source="Helm", error=error))
     proxy = serve(old, SHIPPED)
-    assert capabilities(proxy.kubeconfig) == capabilities(old.kubeconfig())
+    assert capabilities(proxy.kubeconfig, query="?timeout=32s") == capabilities(old.kubeconfig())
     assert audit.removed_in(audit.sweep(old, proxy.kubeconfig, "proxied"), "1.22") == set()
     assert causes(proxy) == (["application_not_read"] if error else [])
 

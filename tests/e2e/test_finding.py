@@ -31,6 +31,11 @@ def plan_of(sandbox):
     return "plan", "--kubeconfig", sandbox.kubeconfig("direct")
 
 
+def test_an_empty_healthy_cluster_is_clear_and_one_that_cannot_be_read_is_not(cluster):
+    assert cli(*plan_of(cluster)).stdout.startswith("No API blocks the upgrade to 1.35; nodes,")
+    cli("plan", "--kubeconfig", cluster.kubeconfig("nobody"), code=4)
+
+
 def test_a_release_that_is_damaged_or_too_large_is_listed_as_not_read(cluster):
     create(cluster, "/api/v1/namespaces", {"metadata": {"name": "odd"}})
     for name, content in {
@@ -41,10 +46,11 @@ def test_a_release_that_is_damaged_or_too_large_is_listed_as_not_read(cluster):
         stored = {"release": base64.b64encode(content).decode()}
         item = {"metadata": {"name": name, "labels": labels}, "stringData": stored}
         create(cluster, "/api/v1/namespaces/odd/secrets", item)
-    assert cli_json(*plan_of(cluster), "-n", "odd")["not_read"] == [
+    assert cli_json(*plan_of(cluster), "-n", "odd", code=4)["not_read"] == [
         "Helm release odd/bad: its stored form is damaged.",
         "Helm release odd/big: it is larger than 32 MiB after gunzip.",
     ]
+    cluster.request("DELETE", "/api/v1/namespaces/odd/secrets")
 
 
 def test_an_application_in_a_version_that_is_deprecated_not_served_or_gone(cluster):
@@ -121,5 +127,6 @@ def test_a_real_audit_log_gives_the_counts_of_the_proxys_own_report(serve):
         own = counts(cli_json("report", "--url", proxy.metrics_url, code=3))
         time.sleep(0.5)  # an event is written after its response
         logged = cli_json("report", "-t1.22", "--audit-log", old.directory / "audit.log", code=3)
+        from_own_log = cli_json("report", "-t1.22", "--audit-log", proxy.log, code=3)
     assert len(own) >= 8
-    assert counts(logged) == own
+    assert counts(logged) == own == counts(from_own_log)

@@ -190,6 +190,7 @@ def test_secrets_that_come_change_and_go_and_no_other_is_touched(hub, spoke, ser
     )
     assert proxy.events("secret_write_refused")
     secret["metadata"]["labels"]["written"] = "back"
+    del secret["metadata"]["annotations"]  # or kubectl would copy the changed Secret into one
     hub.kubectl("replace", "-f-", ROUTE, stdin=json.dumps(secret), kubeconfig=proxy.kubeconfig)
     hub.kubectl("label", "-n=argocd", "secret/covered-a", "a=b", ROUTE, kubeconfig=proxy.kubeconfig)
     stored = read(hub, proxy, "covered-a")

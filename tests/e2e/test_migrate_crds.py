@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from kube_discovery_proxy.sandbox.apiserver import Sandbox, kubeconfig_text
 from tests.support.clients import cli, cli_json, shell
 from tests.support.manifests import CRDS, application, apply, crd, create, install
 from tests.support.meddling import killed_at, meddling
@@ -47,16 +48,31 @@ class Widgets:
             new["schema"] = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
         self.serve(new, "v1beta1")
 
-    def serve(self, *versions):
+    def serve(self, *versions, long_ago=True):
         change = {"spec": {"versions": crd(self.group, "Widget", *versions)["spec"]["versions"]}}
         status, answer = self.cluster.request("PATCH", f"{CRDS}/{self.name}", change)
         assert status == 200, answer
+        if long_ago:  # or each run would wait for writes that began before this change
+            self.backdate()
         self.cluster.apiserver.wait_for(
             lambda: (
                 [self.cluster.request("GET", self.path(v))[0] for v in ("v1", "v1beta1")]
                 == [200, 200 if versions[1:] else 404]
             )
         )
+
+    def backdate(self):
+        path = f"{CRDS}/{self.name}"
+        entries = json.loads(self.cluster.request("GET", path)[1])["metadata"]["managedFields"]
+        entries = [entry | {"time": "2020-01-01T00:00:00Z"} for entry in entries]
+        assert (
+            self.cluster.request("PATCH", path, {"metadata": {"managedFields": entries}})[0] == 200
+        )
+
+    def trim_by_hand(self):
+        change = {"status": {"storedVersions": ["v1"]}}
+        self.cluster.request("PATCH", f"{CRDS}/{self.name}/status", change)
+        self.backdate()
 
     def path(self, version="v1"):
         return f"/apis/{self.group}/{version}/namespaces/default/widgets"
@@ -118,7 +134,7 @@ def test_after_the_printed_command_the_version_can_be_dropped(cluster, widgets):
         each["steps"] for each in cli_json("plan", *widgets.flags, code=3)["stored_versions"]
     )
     assert f"    {step}\n" in cli("plan", *widgets.flags, code=3).stdout
-    assert shell(step, cluster).stdout.startswith("1 CRD migrated, and 0 refused.")
+    assert shell(step).stdout.startswith("1 CRD migrated, and 0 refused.")
     assert cli_json("plan", *widgets.flags)["stale_owners"] == []
     widgets.survives_the_drop(before)
     for field in "ab":
@@ -132,14 +148,12 @@ def test_owners_that_name_a_version_which_is_gone_are_found_and_repaired(cluster
     before = widgets.specs()
     for name in before:
         cluster.request("PATCH", f"{widgets.path()}/{name}", {})
-    cluster.request(
-        "PATCH", f"{CRDS}/{widgets.name}/status", {"status": {"storedVersions": ["v1"]}}
-    )
+    widgets.trim_by_hand()
     widgets.serve("v1")
     assert "invalid group/version" in widgets.apply("w0", "v1", "first", check=False, size=1).stderr
-    (stale,) = cli_json("plan", widgets.flags[0], "--fail-on=deprecated")["stale_owners"]
+    (stale,) = cli_json("plan", widgets.flags[0], code=3)["stale_owners"]
     assert (stale["objects"], stale["broken"]) == (3, True)
-    shell(stale["steps"][0], cluster)
+    shell(stale["steps"][0])
     widgets.survives_the_drop(before)
 
 
@@ -171,15 +185,16 @@ def test_a_field_that_a_webhook_renames_is_no_loss(cluster, widgets):
         assert widgets.specs()["w0"] == {"size": 1, "new": "kept"}
 
 
-@pytest.mark.parametrize("write", [1, 4, 6, 7])
+@pytest.mark.parametrize("write", [1, 7, 8, 9, 10, 11])
 def test_killed_at_any_step_it_loses_nothing_and_a_second_run_ends_it(
     cluster, widgets, tmp_path, write
 ):
-    """Three dry runs, three rewrites, and the status."""
+    """Seven dry runs, three rewrites, and the status."""
     widgets.make()
     before = widgets.specs()
     assert killed_at(cluster, tmp_path, write, "migrate", "crds", widgets.name, "--write")
     assert widgets.specs() == before
+    widgets.backdate()
     widgets.migrate(widgets.name, "--write")
     widgets.survives_the_drop(before)
 
@@ -282,3 +297,86 @@ def test_a_403_names_each_right_until_all_are_granted(cluster, widgets):
         right = named and named.groups()
         assert right not in granted
     assert (widgets.stored(), len(granted)) == (["v1"], 5)
+
+
+def test_a_crd_that_is_named_is_rewritten_though_its_status_was_trimmed_by_hand(cluster, widgets):
+    widgets.make()
+    before = widgets.specs()
+    widgets.trim_by_hand()
+    assert widgets.migrate(widgets.name, "--write", "--config=/dev/null")["rewritten"] == 3
+    widgets.survives_the_drop(before)
+
+
+def test_an_object_whose_namespace_was_removed_by_force_is_not_taken_for_gone(cluster, widgets):
+    install(cluster, widgets.group, "Widget", "v1beta1")
+    create(cluster, "/api/v1/namespaces", {"metadata": {"name": "forced"}})
+    create(
+        cluster,
+        widgets.path("v1beta1").replace("default", "forced"),
+        widget("lost", group=widgets.group),
+    )
+    widgets.make(installed=True)
+    cluster.request("DELETE", "/api/v1/namespaces/forced")
+    cluster.request("PUT", "/api/v1/namespaces/forced/finalize", {"metadata": {"name": "forced"}})
+    cluster.apiserver.wait_for(
+        lambda: cluster.request("GET", "/api/v1/namespaces/forced")[0] == 404
+    )
+    before, written = widgets.specs(), len(writes(cluster))
+    for flags in ([], ["--write"]):
+        problem = widgets.migrate(*flags, code=3)["problems"][0]
+    assert (widgets.stored(), len(writes(cluster))) == (["v1beta1", "v1"], written)
+
+    shell(problem.split("`")[1], cluster)
+    widgets.migrate("--write")
+    widgets.survives_the_drop(before)
+    assert b'"lost"' in cluster.request("GET", f"/apis/{widgets.group}/v1/widgets")[1]
+
+
+def test_a_create_that_is_held_in_admission_while_the_storage_version_moves(cluster, widgets):
+    widgets.make()
+    widgets.serve("v1beta1", "v1")
+    path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    rule = {"apiGroups": [widgets.group], "operations": ["CREATE"]}
+    rule |= {"apiVersions": ["*"], "resources": ["*"]}
+    hook = {"name": "slow.hook.test", "rules": [rule], "sideEffects": "None", "timeoutSeconds": 8}
+    hook |= {"admissionReviewVersions": ["v1"], "failurePolicy": "Ignore"}
+    with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor() as pool:
+        hook["clientConfig"] = {"url": f"https://127.0.0.1:{silent.getsockname()[1]}"}
+        create(cluster, path, {"metadata": {"name": "slow"}, "webhooks": [hook]})
+        time.sleep(1)  # until the apiserver has heard of it
+        held = pool.submit(
+            create, cluster, widgets.path("v1beta1"), widget("held", group=widgets.group)
+        )
+        with silent.accept()[0]:
+            widgets.serve("v1", "v1beta1", long_ago=False)
+            widgets.migrate("--write")
+            held.result()
+    cluster.request("DELETE", f"{path}/slow")
+    widgets.serve("v1")
+    assert sorted(widgets.specs()) == ["held", "w0", "w1", "w2"]
+
+
+def test_one_write_in_the_old_version_blocks_again_and_names_its_writer(cluster, widgets):
+    widgets.make()
+    widgets.migrate("--write")
+    cli("plan", *widgets.flags)
+    widgets.apply("w1", "v1beta1", "old-operator", extra=1)
+    before, table = widgets.specs(), cli("plan", *widgets.flags, code=3).stdout
+    assert "- default/w1, by old-operator" in table
+    widgets.backdate()
+    shell(next(line for line in table.splitlines() if "migrate crds" in line))
+    cli("plan", *widgets.flags)
+    widgets.survives_the_drop(before)
+
+
+def test_a_printed_command_reaches_the_cluster_and_the_policy_that_were_chosen(
+    cluster, widgets, tmp_path
+):
+    widgets.make()
+    (tmp_path / "a b").write_text(kubeconfig_text({"server": "https://127.0.0.1:1"}, {}, "other"))
+    env = {"KUBECONFIG": f"{tmp_path}/a b:{cluster.kubeconfig('direct')}"}
+    env["KUBE_DISCOVERY_PROXY_CONFIG"] = widgets.policy.name
+    table = cli("plan", "--context=direct", env=env, cwd=tmp_path, code=3).stdout
+    assert f"The cluster is {cluster.url} (context direct)." in table
+    done = shell(next(line for line in table.splitlines() if "migrate crds" in line)).stdout
+    assert (f"The cluster is {cluster.url}" in done, widgets.stored()) == (True, ["v1"])

@@ -1,16 +1,22 @@
 """`migrate releases`, with real helm, through real upgrades."""
 
+import gzip
 import json
+import random
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from kube_discovery_proxy.core.plan import release_record
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from kube_discovery_proxy.sandbox.process import Process
 from tests.support import audit
-from tests.support.clients import chart, cli, cli_json, helm_binary, run, shell
-from tests.support.manifests import NEW_INGRESS, OLD_INGRESS
+from tests.support.clients import PROXY, chart, cli, cli_json, helm_binary, run, shell, with_helm
+from tests.support.fleet import b64
+from tests.support.manifests import NEW_INGRESS, OLD_INGRESS, apply, flux, install
 from tests.support.meddling import killed_at, meddling
 
 SECRET = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n  a: {{ .Values.a }}"
@@ -78,13 +84,14 @@ def test_a_mended_release_survives_the_upgrade_and_rolls_back(tmp_path):
 
         table = product(cluster, "plan", code=3)
         assert "hasty/hasty, revision 1: extensions/v1beta1/Ingress" in table
-        assert max(map(len, table.splitlines())) <= 80
+        assert max(len(line) for line in table.splitlines() if "--write" not in line) <= 80
         assert [item["state"] for item in migrate(cluster, code=3)] == ["would_migrate"] * 3
-        assert {event["verb"] for event in cluster.audit("direct")} == {"get", "list"}
+        made = [event for event in cluster.audit("direct") if "dryRun" not in event["requestURI"]]
+        assert {event["verb"] for event in made} == {"get", "list"}
         assert audit.deprecated(cluster.audit("direct")) == set()
 
         (item,) = migrate(cluster, "early", "--write")
-        assert "Do not install the old chart" in item["warnings"][0]
+        assert item["kept"] == ["Ingress early/shop"]
         assert {path.stat().st_mode & 0o777 for path in Path(item["backup"]).iterdir()} == {0o600}
         shell(item["restore"], cluster)
         assert early.records() == records
@@ -94,7 +101,7 @@ def test_a_mended_release_survives_the_upgrade_and_rolls_back(tmp_path):
         cluster.stop()
         cluster.start("1.22.4")
         assert "no matches for kind" in late.upgrade(NEW, code=1).stderr
-        shell(next(line for line in table.splitlines() if "releases -t" in line), cluster)
+        shell(next(line for line in table.splitlines() if "releases -t" in line))
         assert json.loads(product(cluster, "plan", "-ojson"))["old_revisions"] == []
         for release in (early, late):
             release.upgrade(NEW)
@@ -108,16 +115,17 @@ def cluster():
         yield sandbox
 
 
-@pytest.mark.parametrize("write", [1, 2])
+@pytest.mark.parametrize("write", [5, 6, 7, 8])
 def test_killed_at_any_write_its_backups_are_whole_and_a_second_run_ends_it(
     cluster, tmp_path, write
 ):
+    """Four dry runs, the annotation, and three records."""
     release = Release(cluster, tmp_path, f"killed-{write}")
     for _ in range(3):
         release.upgrade(OLD)
     records, command = release.records(), ("migrate", "releases", release.name, "--write")
     assert killed_at(cluster, tmp_path, write, *command)
-    migrate(cluster, release.name, code=3)
+    uid = release.uid()
     (restore,) = (
         line.partition("restore: ")[2]
         for line in (tmp_path / "killed.log").read_text().splitlines()
@@ -126,6 +134,8 @@ def test_killed_at_any_write_its_backups_are_whole_and_a_second_run_ends_it(
     assert migrate(cluster, release.name)[0]["state"] == "up_to_date"
     shell(f"kubectl replace -f {restore.split()[-1]}", cluster)
     assert release.records() == records
+    release.helm("rollback", release.name, "1")
+    assert release.uid() == uid
 
 
 def test_a_record_that_changes_meanwhile_is_read_again(cluster, tmp_path):
@@ -133,7 +143,7 @@ def test_a_record_that_changes_meanwhile_is_read_again(cluster, tmp_path):
     release.upgrade(OLD)
 
     def step(method, target):
-        if method == "PUT" and pending and pending.pop():
+        if method == "PUT" and "dryRun" not in target and pending and pending.pop():
             release.upgrade(OLD)
 
     with meddling(cluster, tmp_path, step) as config:
@@ -160,13 +170,14 @@ def test_one_that_is_pending_or_cannot_be_converted_is_left_alone(cluster, tmp_p
 
 
 def test_a_403_names_the_right(cluster, tmp_path):
-    Release(cluster, tmp_path, "guarded").upgrade(OLD)
+    Release(cluster, tmp_path, "guarded").upgrade(OLD[1:])
     cluster.kubectl("create", "role", "read", "-n=guarded", "--verb=list", "--resource=secrets")
     cluster.kubectl("create", "rolebinding", "read", "-n=guarded", "--role=read", "--user=nobody")
     command = "migrate", "releases", "--write", f"--kubeconfig={cluster.kubeconfig('nobody')}"
     assert "Grant list on secrets" in cli(*command, code=1).stderr
-    (item,) = cli_json(*command, "-n", "guarded", code=3)["items"]
-    assert item["problems"] == ["Not allowed; grant update on secrets."]
+    for flags in (command, command[:2] + command[3:]):
+        (item,) = cli_json(*flags, "-n", "guarded", code=3)["items"]
+        assert item["problems"] == ["Not allowed; grant update on secrets."]
 
 
 def test_a_kind_with_no_replacement_is_dropped_only_on_request_and_once_it_is_gone(tmp_path):
@@ -205,3 +216,139 @@ def test_a_misspelled_namespace_is_no_all_clear(cluster):
     flags = f"--kubeconfig={cluster.kubeconfig()}", "-n", "default,defualt", "--require-complete"
     assert "There is no namespace defualt." in cli("plan", *flags, code=4).stdout
     assert "There is no namespace defualt." in cli("migrate", "releases", *flags, code=1).stderr
+
+
+HELMS = pytest.mark.parametrize("version", ["3.19.0", "4.2.0"])
+
+
+@HELMS
+def test_in_any_order_the_ingress_keeps_its_uid_and_uninstall_removes_it(
+    cluster, tmp_path, version
+):
+    release = Release(cluster, tmp_path, f"order-{version[0]}", helm_binary(version))
+    release.upgrade([OLD_INGRESS])
+    uid, fix = release.uid(), ("fix", "-t1.22", "--write", release.folder)
+    (release.folder / "values.yaml").write_text("a: b")
+    refusal = " ".join(cli(*fix, env=with_helm(), code=3).stderr.split())
+    advised = refusal.split("`")[1].split()
+    (item,) = json.loads(product(cluster, *advised, "-n", release.name, "-ojson"))["items"]
+    release.upgrade([OLD_INGRESS])  # the old chart
+    assert release.uid() == uid
+    cli(*fix, "--allow-group-change", env=with_helm())
+    release.helm("upgrade", release.name, release.folder)
+    assert release.uid() == uid
+    for revision in ("2", "1"):
+        release.helm("rollback", release.name, revision)
+        assert release.uid() == uid
+    if version == "3.19.0":
+        release.helm("uninstall", release.name)
+    else:
+        shell(item["unkeep"][0], cluster)
+        release.upgrade([])
+    assert release.uid() == ""
+
+
+@HELMS
+def test_a_run_that_fails_is_undone_and_a_rollback_after_it_deletes_nothing(
+    cluster, tmp_path, version
+):
+    release, writes = Release(cluster, tmp_path, f"failed-{version[0]}", helm_binary(version)), []
+    for _ in range(3):
+        release.upgrade(OLD)
+    uid, records = release.uid(), release.records()
+
+    def step(method, target):
+        if method == "PUT" and "dryRun" not in target:
+            writes.append(target)
+            return (500, b"{}") if len(writes) == 2 else None
+        return None
+
+    with meddling(cluster, tmp_path, step) as config:
+        cli("migrate", "releases", release.name, "--write", f"--kubeconfig={config}", code=3)
+    assert release.records() == records
+    assert (
+        "resource-policy"
+        not in cluster.kubectl("get", "ingress", "-n", release.name, "-oyaml").stdout
+    )
+    release.helm("rollback", release.name, "1")
+    assert release.uid() == uid
+
+
+def test_ctrl_c_between_two_writes_leaves_no_half(cluster, tmp_path):
+    release = Release(cluster, tmp_path, "stopped")
+    for _ in range(2):
+        release.upgrade(OLD)
+
+    def step(method, target):
+        if method == "PUT" and "dryRun" not in target:
+            process.popen.send_signal(signal.SIGINT)
+
+    with meddling(cluster, tmp_path, step) as config:
+        command = PROXY, "migrate", "releases", "stopped", "--write", f"--kubeconfig={config}"
+        process = Process(command, tmp_path / "log")
+        assert (process.popen.wait(), "Interrupted" in process.output()) == (130, True)
+    assert migrate(cluster, "stopped")[0]["state"] == "up_to_date"
+
+
+def test_no_restore_makes_two_revisions_deployed(cluster, tmp_path):
+    def statuses():
+        return [
+            each["status"] for each in json.loads(release.helm("history", "twice", "-ojson").stdout)
+        ]
+
+    (release := Release(cluster, tmp_path, "twice")).upgrade(OLD)
+    (first,) = migrate(cluster, "twice", "--write")
+    release.upgrade(OLD)
+    (second,) = migrate(cluster, "twice", "--write")
+    shell(second["restore"], cluster)
+    assert "has been modified" in shell(first["restore"], cluster, code=1).stderr
+    assert statuses() == ["superseded", "deployed"]
+
+
+def test_a_record_that_would_outgrow_its_secret_is_refused_by_the_trial_too(cluster, tmp_path):
+    release = Release(cluster, tmp_path, "large")
+    for _ in range(2):
+        release.upgrade(OLD)
+    path = "/api/v1/namespaces/large/secrets/sh.helm.release.v1.large.v1"
+    stored = json.loads(cluster.request("GET", path)[1])["data"]["release"]
+    record = json.loads(release_record.unpack(stored, in_secret=True)[1])
+    noise, size = b64(random.Random(0).randbytes(800_000)), 1_030_000
+    for _ in range(8):  # until it just fits
+        packed = b64(
+            gzip.compress(
+                json.dumps(record | {"notes": noise[:size]}, separators=(",", ":")).encode()
+            )
+        )
+        size += ((1 << 20) - 8 - len(packed)) * 99 // 100
+    assert cluster.request("PATCH", path, {"stringData": {"release": packed}})[0] == 200
+    records = release.records()
+    for flags in ([], ["--write"]):
+        (problem,) = migrate(cluster, "large", *flags, code=3)[0]["problems"]
+    assert ("would outgrow" in problem, release.records()) == (True, records)
+    shell(problem.split("`")[1], cluster)
+    assert migrate(cluster, "large", "--write")[0]["state"] == "migrated"
+
+
+def test_a_release_of_fluxs_is_refused_until_it_is_suspended(cluster, tmp_path):
+    key = "\n    helm.toolkit.fluxcd.io/"
+    labels = f"labels:{key}name: far{key}namespace: default"
+    labelled = OLD_INGRESS.replace("{name: shop}", f"\n  name: shop\n  {labels}")
+    Release(cluster, tmp_path, "fluxed").upgrade([labelled])
+    install(cluster, "helm.toolkit.fluxcd.io", "HelmRelease", "v1")
+    spec = {"releaseName": "fluxed", "storageNamespace": "fluxed"}
+    apply(cluster, flux("HelmRelease", "far") | {"spec": spec})
+    for flags in ([], ["-n=fluxed"]):
+        (item,) = migrate(cluster, "fluxed", "--write", *flags, code=3)
+        assert "HelmRelease default/far owns it" in item["problems"][0]
+    apply(cluster, flux("HelmRelease", "far") | {"spec": spec | {"suspend": True}})
+    assert migrate(cluster, "fluxed", "--write")[0]["state"] == "migrated"
+
+
+def test_a_role_for_config_maps_alone_is_enough(cluster, tmp_path):
+    Release(cluster, tmp_path, "mapped", driver="configmap").upgrade(OLD[1:])
+    cluster.kubectl(
+        "create", "role", "own", "-n=mapped", "--verb=list,update", "--resource=configmaps"
+    )
+    cluster.kubectl("create", "rolebinding", "own", "-n=mapped", "--role=own", "--user=nobody")
+    flags = "-n=mapped", "--write", f"--kubeconfig={cluster.kubeconfig('nobody')}"
+    assert cli_json("migrate", "releases", "mapped", *flags)["items"][0]["state"] == "migrated"

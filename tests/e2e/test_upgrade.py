@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from kube_discovery_proxy.sandbox.proxy import ProxyProcess
 from tests.support import audit
 from tests.support.clients import ARGO_CD, call, cli, cli_json, metric
 from tests.support.manifests import (
@@ -134,7 +136,7 @@ def test_from_a_blocked_upgrade_to_a_finished_one(serve):
         assert max(map(len, table.splitlines())) <= 80
         assert audit.deprecated(cluster.audit("direct")) == set()
 
-        keeping = serve(cluster, "--keep-in-use")
+        keeping = serve(cluster)
         (kept,) = keeping.wait_for(lambda: keeping.events("version_kept"))
         assert kept["api"] == "extensions/v1beta1"
         calls = audit.sweep(cluster, keeping.kubeconfig, "proxied")
@@ -147,7 +149,7 @@ def test_from_a_blocked_upgrade_to_a_finished_one(serve):
 
         apply(cluster, NEW_INGRESS, kubeconfig=keeping.kubeconfig)
         apply(cluster, application("store", "networking.k8s.io/v1/Ingress/shop"))
-        assert cli(*plan).stdout.startswith("Not clear yet")  # by the apiserver's own count
+        assert "Someone has called 1 API" in cli(*plan).stdout  # by the apiserver's own count
         restarted = serve(cluster, "--keep-in-use")
         assert not audit.removed_in(audit.sweep(cluster, restarted.kubeconfig, "proxied"), "1.22")
 
@@ -163,3 +165,37 @@ def test_from_a_blocked_upgrade_to_a_finished_one(serve):
                 not in cluster.kubectl("api-versions", kubeconfig=proxy.kubeconfig).stdout
             )
         default.wait_for(lambda: default.events("cluster_read")[-1]["target"] == "1.23")
+
+
+def test_run_hides_nothing_from_a_program_that_calls_only_what_discovery_offers(old):
+    """So does Ansible's k8s_info, which takes a hidden API for an empty list."""
+    kubectl = binaries.kubernetes("kubectl", old.release)
+    script = (
+        f"{kubectl} api-versions | grep -q extensions/ && {kubectl} get ingresses.extensions; true"
+    )
+    through = "run", "-t1.22", f"--kubeconfig={old.kubeconfig('proxied')}"
+    assert "Blocked: 1.22 removes extensions" in cli(*through, "sh", "-c", script, code=3).stderr
+    cli(*through, "--mode=preferred", "sh", "-c", script)
+
+
+def test_a_restart_forgets_no_call_and_three_seconds_are_not_thirty_days(old, tmp_path):
+    def report(proxy, *flags, code):
+        return cli_json("report", "--url", proxy.metrics_url, *flags, code=code)
+
+    upstream = f"--kubeconfig={old.kubeconfig('proxied')}"
+    with ProxyProcess(tmp_path, upstream) as proxy:
+        call(proxy.kubeconfig, "GET", "/apis/batch/v1beta1/cronjobs")
+        report(proxy, code=0)
+        report(proxy, "--since=30d", code=4)
+        call(proxy.kubeconfig, "GET", "/apis/extensions/v1beta1/ingresses")
+    with ProxyProcess(tmp_path, upstream, "-t1.25") as proxy:
+        proxy.wait_for(lambda: proxy.events("cluster_read"))
+        assert [
+            row["forwarded"] for row in report(proxy, code=3)["apis"] if row["status"] == "removed"
+        ] == [1, 1]
+        with ProxyProcess(tmp_path / "other", upstream, f"--state-dir={tmp_path}/state") as beside:
+            assert report(beside, code=4)["apis"] == []
+    for file in tmp_path.glob("state/counts-*.json"):
+        file.write_text("{")
+    with ProxyProcess(tmp_path, upstream) as proxy:
+        assert (report(proxy, code=4)["apis"], len(proxy.events("state_replaced"))) == ([], 1)

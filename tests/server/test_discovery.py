@@ -157,10 +157,10 @@ async def test_observe_leaves_discovery_untouched(rig):
     assert rig.metric("hidden_resources") == 0
 
 
-async def test_only_argo_cd_gets_chart_entries_and_none_from_a_version_that_is_down(rig):
+async def test_whoever_may_hold_helm_gets_chart_entries_but_none_from_a_version_that_is_down(rig):
     rig.upstream.served["down.io"] = {"v1": None}
     await rig.start("exclude: [down.io, ex.io]")
-    for agent, gets in [("argocd/v3", True), ("Helm/4", False), ("kubectl/v1", False)]:
+    for agent, gets in [("argocd/v3", True), ("Helm/4", True), ("kubectl/v1", False)]:
         headers = {"User-Agent": agent}
         listed = versions(await rig.get("/apis", headers))
         assert ("ex.io/v1" in listed, "down.io/v1" in listed) == (gets, False)

@@ -102,13 +102,13 @@ def call(config, method, target, headers=None, token=None):
         return Reply(response.status, response.headers, response.read())
 
 
-def capabilities(config, headers=None):
+def capabilities(config, headers=None, query=""):
     """What Argo CD passes as --api-versions: every entry with list and watch, and its version."""
-    groups = call(config, "GET", "/apis", headers).json()["groups"]
+    groups = call(config, "GET", f"/apis{query}", headers).json()["groups"]
     found = set()
     for name in ("v1", *(v["groupVersion"] for group in groups for v in group["versions"])):
         document = call(
-            config, "GET", f"/{'apis' if '/' in name else 'api'}/{name}", headers
+            config, "GET", f"/{'apis' if '/' in name else 'api'}/{name}{query}", headers
         ).json()
         for entry in document["resources"]:
             if {"list", "watch"} <= set(entry["verbs"]):
@@ -143,13 +143,11 @@ def causes(proxy):
     return [notice["cause"] for notice in report_of(proxy)["hiding_less"]]
 
 
-def shell(command, cluster, **options):
-    """A command that the product has printed, as a user would paste it."""
-    folders = PROXY.parent, binaries.kubernetes("kubectl", cluster.release).parent
-    env = {
-        "PATH": os.pathsep.join(map(str, folders)),
-        "KUBECONFIG": str(cluster.kubeconfig("direct")),
-    }
+def shell(command, cluster=None, **options):
+    """A printed command, as a user would paste it. With no cluster, it must name its own."""
+    kubectl = binaries.kubernetes("kubectl", cluster.release if cluster else "1.34.3")
+    env = {"PATH": os.pathsep.join([str(PROXY.parent), str(kubectl.parent), os.defpath])}
+    env |= {"KUBECONFIG": str(cluster.kubeconfig("direct"))} if cluster else {}
     return run("/bin/sh", "-ec", command, env=env, **options)
 
 

@@ -179,7 +179,9 @@ _OLD = {
     ("1.29.4", "1.34.3"): {
         "flowcontrol.apiserver.k8s.io/v1beta3/FlowSchema": [FLOW],
         "flowcontrol.apiserver.k8s.io/v1beta3/PriorityLevelConfiguration": [
-            LIMITED.format("nominal", shares) for shares in (0, 7)
+            *(LIMITED.format("nominal", shares) for shares in (0, 7)),
+            "metadata: {name: a, annotations: {flowcontrol.k8s.io/v1beta3-preserve-zero-concurrency-shares: ''}}, "
+            + LIMITED.format("nominal", 7),
         ],
         **{
             f"admissionregistration.k8s.io/{v}/ValidatingAdmissionPolicy": [ADMISSION_POLICY]
@@ -211,7 +213,10 @@ _OLD = {
             for v in ("v1alpha1", "v1beta1")
         },
         **{f"resource.k8s.io/{v}/DeviceClass": ["spec: {}"] for v in ("v1beta1", "v1beta2")},
-        "resource.k8s.io/v1beta1/ResourceClaim": [f"spec: {{{CLAIM}}}"],
+        "resource.k8s.io/v1beta1/ResourceClaim": [
+            f"spec: {{{CLAIM}}}",
+            "spec: {devices: {requests: [{name: a, deviceClassName: '', firstAvailable: [{name: b, deviceClassName: c}]}]}}",
+        ],
         "resource.k8s.io/v1beta1/ResourceClaimTemplate": [f"spec: {{spec: {{{CLAIM}}}}}"],
         "resource.k8s.io/v1beta1/ResourceSlice": [
             f"spec: {{{SLICE}, devices: [{{name: a, basic: {{attributes: {{a: {{int: 1}}}}}}}}]}}"

@@ -30,7 +30,9 @@ def kind_of(plural):
 
 
 def policy(text=""):
-    return policyfile.read(text.encode(), "policy.yaml")
+    """Most tests have no applications, so keepInUse is off unless the text has it."""
+    flags = {} if "keepInUse" in text else {"keepInUse": ["false"]}
+    return policyfile.read(text.encode(), "policy.yaml", flags)
 
 
 def judge(text="", served=OLD, server="1.21", in_use=None):

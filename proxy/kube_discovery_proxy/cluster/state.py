@@ -43,6 +43,7 @@ MAX_RETRY_SECONDS = 15
 # In mid-upgrade, members of two releases answer in turn. The newer counts until it has not been
 # heard from for this long, which only a rollback brings about.
 ROLLBACK_SECONDS = 600
+_ARGO_CD_SETTINGS = ("applications", "appprojects", "configmaps", "secrets", "deployments")
 
 
 class Remote(NamedTuple):
@@ -55,7 +56,12 @@ class Remote(NamedTuple):
 
 class Cluster:
     def __init__(
-        self, endpoint: Endpoint, policy: Policy, metrics: Metrics, remote: Remote | None = None
+        self,
+        endpoint: Endpoint,
+        policy: Policy,
+        metrics: Metrics,
+        ledger: Ledger,
+        remote: Remote | None = None,
     ) -> None:
         self.title = remote.title if remote else ""
         self.names = remote.names if remote else ClusterNames.local(endpoint.url)
@@ -67,7 +73,9 @@ class Cluster:
             else ApplicationWatch(self.upstream, metrics.loop_failed)
         )
         self.judge = Judge(policy.for_cluster(self.names.in_rules), target=policy.target_version)
-        self.ledger = Ledger(time.time())
+        self.ledger = ledger
+        # None until Argo CD has listed or watched something, and then whether that was a sweep.
+        self.is_swept: bool | None = None
         self.health, self.warnings = Health(self.log, metrics), Warnings()
         # With remote clusters: the address that changed cluster Secrets name as their proxy.
         self.route = ""
@@ -171,7 +179,19 @@ class Cluster:
             remote_clusters=self.remote_reports(),
             unreachable=self.health.cause,
             remedy=str(self.health.problem or ""),
+            cluster=self.upstream.endpoint.url,
+            not_swept=self.is_swept is False,
+            has_applications=self.has_applications(self.names),
         ).concluded()
+
+    def has_applications(self, names: ClusterNames) -> bool:
+        """Whether an application may deploy to the cluster that has these names."""
+        needs = self.applications.needs(names)
+        return bool(needs.used or needs.unread or needs.pending or needs.stale)
+
+    def listed_by_argo_cd(self, api: Api) -> None:
+        """Every shard reads Argo CD's own settings. Only one sweeps this cluster."""
+        self.is_swept = self.is_swept or api.resource not in _ARGO_CD_SETTINGS
 
     def rename(self, names: ClusterNames) -> None:
         """The cluster Secrets have changed, and with them the applications that deploy here."""
@@ -195,6 +215,8 @@ class Cluster:
             fixed = self.judge.target if policy.denies else policy.target_version
             self.judge = replace(self.judge, server=server, target=target_for(server, fixed))
             self.log.info("cluster_read", server=str(server), target=str(self.judge.target))
+            if before is None:
+                self.ledger.flag_again(self.flag)
             for rule in policy.unmatched(self.judge.catalog):
                 self.log.warning("rule_matches_nothing", rule=rule.text)
             for rule_warning in advice.warnings(policy, self.judge.catalog):

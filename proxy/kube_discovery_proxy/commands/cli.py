@@ -51,6 +51,10 @@ def main() -> NoReturn:
     except UserError as error:
         click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
         code = Exit.ERROR
+    except OSError as error:  # such as a full disk behind stdout
+        click.echo(f"Error: {error.strerror or error}; mend that, and run this again", err=True)
+        sys.stdout = None  # or Python would try to flush it again
+        code = Exit.ERROR
     except click.Abort:
         code = Exit.INTERRUPTED
     sys.exit(code)

@@ -1,7 +1,8 @@
 """The flags for the policy and the result, which commands share, and the exit codes."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import IntEnum
 from functools import partial
@@ -92,7 +93,7 @@ policy = together(
     _setting(
         "--keep-in-use/--no-keep-in-use",
         default=None,
-        help="Keep what Argo CD and Flux applications depend on.",
+        help="Keep what Argo CD and Flux applications depend on. Default: on.",
     ),
     _setting(
         "--protect-charts/--no-protect-charts",
@@ -120,10 +121,24 @@ fail_on = together(
         default="removed",
         help="What makes the exit code 3 (removed) or 2 (deprecated).",
     ),
-    option("--require-complete", is_flag=True, help="Exit 4 if the outcome is uncertain."),
+    option(
+        "--require-complete/--allow-incomplete",
+        default=None,
+        help="Exit 4 if the outcome is uncertain. Default: on, but for --fail-on never.",
+    ),
 )
 # Not also a variable: one that is left in a shell must not turn a trial into a change.
 write = click.option("--write", is_flag=True, help="Make the changes. Without it, nothing changes.")
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Say what Ctrl-C means for a command that writes."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        click.echo("Interrupted. Nothing is lost; run the same command again to finish.", err=True)
+        raise click.Abort from None
 
 
 def output(*more: str) -> Callable[[F], F]:
@@ -135,9 +150,7 @@ def warn(text: str) -> None:
     click.echo(f"Warning: {printable(text)}", err=True)
 
 
-def read_policy(
-    flags: Flags, warn: Callable[[str], object] = warn, *, keep_in_use: bool = False
-) -> Policy:
+def read_policy(flags: Flags, warn: Callable[[str], object] = warn) -> Policy:
     path, data = flags["config"], b""
     try:
         if path:
@@ -161,7 +174,6 @@ def read_policy(
         data,
         str(path),
         given | {key: flags.get(name, ()) for key, name in lists.items()},
-        keep_in_use=keep_in_use,
     )
     if path and not yamlfile.load(data, str(path)):
         warn(f"the policy {path} is empty, so the defaults apply; check that it is the right file")
@@ -174,7 +186,10 @@ def read_target(flags: Flags) -> Judge:
     if not (target := policy.target_version):
         raise UserError("no cluster tells the target here; pass -t, or a policy with targetVersion")
     return Judge(
-        replace(policy, deny=Deny.NONE), {}, target._replace(minor=target.minor - 1), target
+        replace(policy, deny=Deny.NONE, keep_in_use=False),
+        {},
+        target._replace(minor=target.minor - 1),
+        target,
     )
 
 
@@ -186,7 +201,9 @@ class Result(Protocol):
 
 
 def exit_code_of(result: Result, flags: Flags) -> Exit:
-    if result.outcome is Outcome.UNCERTAIN and flags.get("require_complete"):
+    required = flags["require_complete"]
+    required = flags["fail_on"] != "never" if required is None else required
+    if result.outcome is Outcome.UNCERTAIN and required:
         return Exit.UNCERTAIN
     return exit_code(flags, blocked=result.outcome is Outcome.BLOCKED, deprecated=result.deprecated)
 

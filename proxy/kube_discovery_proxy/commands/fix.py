@@ -1,11 +1,9 @@
 """`fix`: rewrite what `scan` finds."""
 
 import gc
-import stat
 import sys
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import click
@@ -19,17 +17,23 @@ from kube_discovery_proxy.core.coverage import Coverage
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.plan import findings
 from kube_discovery_proxy.core.plan.uses import is_removed, judge_use
+from kube_discovery_proxy.core.policy import unjudged
 from kube_discovery_proxy.core.text import count
-from kube_discovery_proxy.mend import diff
+from kube_discovery_proxy.mend import diff, writing
 from kube_discovery_proxy.mend.files import FileMender, Mended
-from kube_discovery_proxy.runtime.files import write_atomically
 
 
 @click.command()
 @common.target
 @common.write
+@click.option(
+    "--allow-group-change",
+    is_flag=True,
+    help="Say that the steps were taken which keep Helm or Flux from deleting such an object.",
+)
 @common.fail_on
 @scan.files
+@common.interruptible()
 def fix(paths: tuple[str, ...], **flags: Any) -> int:
     """Rewrite the manifests that scan finds: print a diff, or with --write apply it.
 
@@ -47,22 +51,31 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
             use and use.deprecated and flags["fail_on"] == "deprecated"
         )
 
-    def deliver(file: Path, old: bytes, new: bytes) -> None:
-        if is_pipe:
-            reader.stdin = new
-        elif flags["write"]:
-            write_atomically(file, new, stat.S_IMODE(file.stat().st_mode))
-        else:
-            sys.stdout.buffer.writelines(diff.unified(file, old, new))
-
     gc.set_threshold(50_000)  # a large CRD is many small objects, and none of them is in a cycle
-    mender = FileMender(reader, Goal(picks, judge.target), deliver)
-    mender.run(paths)
-    sys.stdout.buffer.write(reader.stdin)
+    mender = FileMender(reader, Goal(picks, judge.target, flags["allow_group_change"]), paths)
+    if finished := writing.finish_killed_run(mender.trees, write=flags["write"]):
+        click.echo(
+            f"Finished a run that was killed, with {count(finished, 'file')} left.", err=True
+        )
+    mender.run()
+    rewrites = mender.result.rewrites
+    if is_pipe:
+        sys.stdout.buffer.write(next((each.new for each in rewrites.values()), reader.stdin))
+    elif flags["write"]:
+        writing.replace_all(rewrites)
+    else:
+        for file, (old, new) in rewrites.items():
+            sys.stdout.buffer.writelines(diff.unified(file, old, new))
     sys.stdout.buffer.flush()
+    reader.coverage.gaps += unjudged.gaps(judge, reader.groups)
     result = findings.make(judge, reader.found, reader.coverage)
     is_done = is_pipe or flags["write"]
-    _show(mender.result, reader.coverage, is_done=is_done)
+    _show(
+        mender.result,
+        reader.coverage,
+        is_done=is_done,
+        allows_group_change=flags["allow_group_change"],
+    )
     scan.check_read(reader, result, flags)
     if is_done:
         refused = {change.old for _, change in mender.result.changes if not change.new}
@@ -71,7 +84,7 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
     return common.exit_code_of(result, flags)
 
 
-def _show(mended: Mended, coverage: Coverage, *, is_done: bool) -> None:
+def _show(mended: Mended, coverage: Coverage, *, is_done: bool, allows_group_change: bool) -> None:
     screen = Screen(stderr=True)
     fixed = [(file, change) for file, change in mended.changes if change.new]
     refused = [(file, change) for file, change in mended.changes if not change.new]
@@ -93,11 +106,11 @@ def _show(mended: Mended, coverage: Coverage, *, is_done: bool) -> None:
         screen.heading(f"Refused: {kind}", "red")
         for file, change in group:
             screen.item(f"{file}:{change.line} {change.title}: {change.reason}.")
-    if any(mending.moves_group(change) for _, change in fixed):
-        screen.heading("Objects have moved to another group", "yellow")
-        screen.line("Argo CD keeps such an object. Flux and Helm delete it, under its old name.")
-        for chart in mended.regrouped:
-            screen.item(
-                f"{chart}: before a release is upgraded to it, run `migrate releases --write`."
-            )
+    if not allows_group_change and any(mending.moves_group(change) for _, change in fixed):
+        screen.heading("Objects move to another group", "yellow")
+        screen.line(
+            "Argo CD and kubectl keep such an object, and nothing here shows that Flux applies it. "
+            "If Flux does, from another repository, first annotate it with "
+            "kustomize.toolkit.fluxcd.io/prune=disabled, and let that sync."
+        )
     screen.gaps(coverage)

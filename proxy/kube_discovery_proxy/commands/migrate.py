@@ -1,10 +1,8 @@
 """`migrate`: move what a cluster has stored off old versions."""
 
 import re
-import shlex
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +10,13 @@ import click
 
 from kube_discovery_proxy.commands import common, connection, output, plan
 from kube_discovery_proxy.commands.markdown import screen_for
-from kube_discovery_proxy.commands.screen import Screen, progress
+from kube_discovery_proxy.commands.screen import Screen, progress, some
 from kube_discovery_proxy.core.coverage import Coverage, Source
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.plan import crds as definitions
 from kube_discovery_proxy.core.plan import uses
 from kube_discovery_proxy.core.plan.usage import Usage
+from kube_discovery_proxy.core.policy import unjudged
 from kube_discovery_proxy.core.policy.verdicts import Judge
 from kube_discovery_proxy.core.text import clip, count, printable, suggest
 from kube_discovery_proxy.mend import migration
@@ -68,16 +67,23 @@ def crds(names: tuple[str, ...], **flags: Any) -> int:
         known, chosen = [crd.name for crd in usage.crds], names
         if not names:
             await custom_objects.read_owners(upstream, usage, judge)
-            found = definitions.stored_versions(judge, usage.crds)
+            found = definitions.stored_versions(judge, usage.crds, usage.invocation)
             chosen = (*(each.crd for each in found), *(each.crd for each in usage.stale_owners))
         _check_names(names, known, usage, Source.CRDS, "CRD")
         with progress("Migrating objects") as advance:
             run = CrdMigration(
-                upstream, judge, usage, flags["write"], flags["allow_field_loss"], backups, advance
+                upstream,
+                judge,
+                usage,
+                flags["write"],
+                flags["allow_field_loss"],
+                backups,
+                advance,
+                _say,
             ).run
             return [await run(name, is_named=bool(names)) for name in dict.fromkeys(chosen)]
 
-    return _run(work, flags, "CRD", (Source.CRDS, Source.APPLICATIONS))
+    return _run(work, flags, "CRD", () if names else (Source.CRDS, Source.POLICY))
 
 
 @migrate.command()
@@ -92,19 +98,6 @@ def releases(names: tuple[str, ...], **flags: Any) -> int:
     """
 
     async def work(upstream: Upstream, judge: Judge, usage: Usage, backups: Path) -> list[Item]:
-        @cache
-        def restore(folder: Path) -> str:
-            """Said at once, since the run may be killed before its result."""
-            where = (
-                [f"--kubeconfig={Path(flags['kubeconfig']).absolute()}"]
-                if flags["kubeconfig"]
-                else []
-            )
-            where += [f"--context={upstream.endpoint.context}"] if upstream.endpoint.context else []
-            command = shlex.join(["kubectl", *where, "replace", "-f", str(folder)])
-            click.echo(f"Saved. To restore: {printable(command)}", err=True)
-            return command
-
         old = {
             release: [
                 each for each in revisions if any(uses.is_removed(judge, k) for k in each.kinds)
@@ -114,14 +107,8 @@ def releases(names: tuple[str, ...], **flags: Any) -> int:
         spellings = [name for release in old for name in (release[1], "/".join(release))]
         _check_names(names, spellings, usage, Source.HELM_RELEASES, "Helm release")
         chosen = [r for r in old if {r[1], "/".join(r)} & set(names) or (old[r] and not names)]
-        run = ReleaseMigration(
-            upstream,
-            judge,
-            write=flags["write"],
-            drop_removed=flags["drop_removed"],
-            backups=backups,
-            restore=restore,
-        ).run
+        write, drop = flags["write"], flags["drop_removed"]
+        run = ReleaseMigration(upstream, judge, usage, write, drop, backups, _say).run
         items = []
         with progress("Migrating releases") as advance:
             for release in chosen:
@@ -130,7 +117,13 @@ def releases(names: tuple[str, ...], **flags: Any) -> int:
                 advance(1, len(chosen) - len(items))
         return items
 
-    return _run(work, flags, "release", (Source.HELM_RELEASES,))
+    return _run(
+        work, flags, "release", (Source.POLICY,) if names else (Source.HELM_RELEASES, Source.POLICY)
+    )
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)
 
 
 def _check_names(
@@ -148,9 +141,12 @@ def _check_names(
             raise UserError(f"several namespaces have a {noun} {name}; write NAMESPACE/{name}")
 
 
+@common.interruptible()
 def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[Source]) -> int:
+    """`sources` are those whose gaps could hide something that should have been migrated."""
     connection.start_logging(flags)
     policy, endpoint = common.read_policy(flags), connection.read_endpoint(flags)
+    invocation = connection.read_invocation(flags, endpoint, policy)
     backups = (
         flags["backup_dir"] or (flags["state_dir"] or state_folder.default_directory()) / "backups"
     )
@@ -160,14 +156,17 @@ def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[Source]) 
 
     async def run() -> tuple[list[Item], Coverage]:
         async with aclosing(Upstream(endpoint)) as upstream:
-            judge, usage = await plan.read_uses(upstream, policy, flags)
+            judge, usage = await plan.read_uses(upstream, policy, flags, invocation)
             items = await work(upstream, judge, usage, backups)
-        return items, Coverage(gaps=[gap for gap in usage.coverage.gaps if gap.source in sources])
+        gaps = *usage.coverage.gaps, *unjudged.gaps(judge, usage.groups)
+        return items, Coverage(gaps=[gap for gap in gaps if gap.source in sources])
 
     items, coverage = loop.run(run())
-    # Without --write it is as `plan` sees it. With it, all that is left is what was refused.
-    blocked = any(item.state is State.REFUSED if flags["write"] else item.blocks for item in items)
-    result = Migration(coverage.outcome(blocked=blocked), flags["write"], items, coverage)
+    # A trial is also as `plan` sees it. After a write, all that is left is what was refused.
+    blocked = any(i.state is State.REFUSED or (i.blocks and not flags["write"]) for i in items)
+    result = Migration(
+        coverage.outcome(blocked=blocked), flags["write"], items, coverage, invocation.cluster
+    )
     if screen := screen_for(flags["output"]):
         _show(screen, result, noun)
     else:
@@ -186,6 +185,7 @@ def _show(screen: Screen, result: Migration, noun: str) -> None:
         uncertain=f"Not all was read. {summary}.",
         clear=f"{summary}.",
     )
+    screen.line(f"The cluster is {result.cluster}.")
     if State.WOULD_MIGRATE in states:
         screen.line("Nothing was changed. Give --write to do it.")
     for item in result.items:
@@ -195,9 +195,16 @@ def _show(screen: Screen, result: Migration, noun: str) -> None:
             screen.line(item.summary)
         screen.items(item.problems)
         screen.items(item.warnings)
-        if item.restore:
-            screen.line("Until Helm next writes the release, this puts the old records back:")
+        if item.kept:
+            screen.line(
+                "These get helm.sh/resource-policy=keep, so that Helm cannot delete them for "
+                f"their change of group: {some(item.kept)}. If you later take one out of the "
+                "chart, this lets Helm delete it again:"
+            )
+            screen.command("\n".join(item.unkeep))
+        if item.restore and item.state is not State.REFUSED:
+            screen.line("This puts back each old record that Helm has not written since:")
             screen.command(item.restore)
-        elif item.backup and result.written:
+        elif item.backup and result.written and not item.restore:
             screen.line(f"Those objects are saved in {item.backup}.")
     screen.gaps(result.coverage)

@@ -15,12 +15,12 @@ from kube_discovery_proxy.core import plan as planning
 from kube_discovery_proxy.core.coverage import Lack, Source
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.plan.crds import deprecated_kinds
+from kube_discovery_proxy.core.plan.invocation import Invocation
 from kube_discovery_proxy.core.plan.usage import Usage
 from kube_discovery_proxy.core.policy import Policy
 from kube_discovery_proxy.core.policy import file as policyfile
 from kube_discovery_proxy.core.policy.verdicts import Judge
 from kube_discovery_proxy.core.release import target_for
-from kube_discovery_proxy.core.text import printable
 from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.sources import charts, custom_objects, helm_releases, objects
@@ -51,9 +51,9 @@ def plan(**flags: Any) -> int:
     With -o config, print the policy with what applications depend on added to its keep list.
     """
     connection.start_logging(flags)
-    # A printed policy replaces the sidecar's, which has keepInUse, and must not lose that.
-    policy = common.read_policy(flags, keep_in_use=flags["output"] == "config")
-    judge, usage, metrics = loop.run(read_cluster(connection.read_endpoint(flags), policy, flags))
+    policy, endpoint = common.read_policy(flags), connection.read_endpoint(flags)
+    invocation = connection.read_invocation(flags, endpoint, policy)
+    judge, usage, metrics = loop.run(read_cluster(endpoint, policy, flags, invocation))
     if flags["charts"]:
         with progress("Reading charts") as advance:
             usage.charts = charts.read(usage, advance)
@@ -71,28 +71,30 @@ def plan(**flags: Any) -> int:
     if screen := screen_for(flags["output"]):
         plan_table.show(result, screen)
     elif flags["output"] == "config":
-        gaps = (gap.sentence for gap in result.coverage.unread)
-        for line in (*gaps, *result.notes, *result.rule_warnings):
-            click.echo(f"Warning: {printable(line)}", err=True)
+        gaps = (gap.sentence for gap in result.coverage.gaps)
+        for line in (*gaps, *result.rule_warnings):
+            common.warn(line)
     else:
         output.dump(result, flags["output"])
     return common.exit_code_of(result, flags)
 
 
 async def read_cluster(
-    endpoint: Endpoint, policy: Policy, flags: common.Flags
+    endpoint: Endpoint, policy: Policy, flags: common.Flags, invocation: Invocation
 ) -> tuple[Judge, Usage, str]:
     async with aclosing(Upstream(endpoint)) as upstream:
-        judge, usage = await read_uses(upstream, policy, flags)
+        judge, usage = await read_uses(upstream, policy, flags, invocation)
         await custom_objects.read_owners(upstream, usage, judge)
         await objects.read_request_counts(upstream, usage, judge)
         return judge, usage, await _metrics(upstream, usage)
 
 
-async def read_uses(upstream: Upstream, policy: Policy, flags: common.Flags) -> tuple[Judge, Usage]:
+async def read_uses(
+    upstream: Upstream, policy: Policy, flags: common.Flags, invocation: Invocation
+) -> tuple[Judge, Usage]:
     """Discovery, CRDs, applications and Helm releases."""
     endpoint, namespaces = upstream.endpoint, flags.get("namespace") or ()
-    usage = Usage(endpoint.url, charted=[] if flags.get("charts") else None)
+    usage = Usage(endpoint.url, invocation=invocation, charted=[] if flags.get("charts") else None)
     async with AsyncExitStack() as stack:
         hub = upstream
         if flags.get("hub_context"):
@@ -104,6 +106,8 @@ async def read_uses(upstream: Upstream, policy: Policy, flags: common.Flags) -> 
         judge = Judge(policy, server=server, target=target_for(server, policy.target_version))
         judge = replace(judge, catalog=await catalog.read_catalog(upstream, judge, everything=True))
 
+        if hub is upstream and ARGO_CD.group in judge.catalog:
+            await objects.read_own_names(upstream, usage)
         await objects.read_crds(upstream, usage)
         deprecated = deprecated_kinds(usage.crds)
         usage.detailed = cache(
@@ -136,11 +140,8 @@ async def _metrics(upstream: Upstream, usage: Usage) -> str:
         forbidden = answer.status == 403
     except UpstreamError:
         forbidden = False
-    cause, why, remedy = (
-        (Lack.FORBIDDEN, "Not allowed to read", "Grant get on the nonResourceURL /metrics.")
-        if forbidden
-        else (Lack.FAILED, "Could not read", "Try again, or use `report --audit-log`.")
+    why = "Not allowed to read" if forbidden else "Could not read"
+    usage.coverage.notes.append(
+        f"{why} the apiserver's /metrics. They count calls; `report --audit-log` names callers."
     )
-    message = f"{why} the apiserver's /metrics, which reveal other callers."
-    usage.coverage.miss(Source.METRICS, cause, message, remedy)
     return ""

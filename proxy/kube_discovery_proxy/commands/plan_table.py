@@ -3,13 +3,12 @@
 from collections import defaultdict
 from itertools import groupby
 
-from kube_discovery_proxy.commands.screen import MAX_LISTED, Screen, count, some
+from kube_discovery_proxy.commands.screen import MAX_LISTED, NOT_JUDGED, Screen, count, some
 from kube_discovery_proxy.core.api import api_version
-from kube_discovery_proxy.core.plan import Plan, Sweep, Use
+from kube_discovery_proxy.core.plan import Plan, Sweep, Use, uses
 from kube_discovery_proxy.core.plan.callers import RequestCount
 from kube_discovery_proxy.core.plan.charts import ChartTest
-from kube_discovery_proxy.core.plan.crds import StoredVersion
-from kube_discovery_proxy.core.plan.usage import Origin
+from kube_discovery_proxy.core.plan.crds import StaleOwners, StoredVersion
 from kube_discovery_proxy.core.policy.verdicts import Remover
 
 # A cluster with hundreds of CRDs would push what the user must do off the screen.
@@ -24,6 +23,8 @@ def show(plan: Plan, screen: Screen | None = None) -> None:
     see = ' See also "Not read" below.' if plan.not_read else ""
     screen.line(f"{' and '.join(read)} read, in mode {plan.policy['mode']}.{see}")
 
+    if plan.cluster:
+        screen.line(f"The cluster is {plan.cluster}.")
     for sweep in plan.sweeps:
         _sweep(screen, sweep)
     screen.stuck(plan.stuck_applications)
@@ -31,10 +32,14 @@ def show(plan: Plan, screen: Screen | None = None) -> None:
     for blocks in (True, False):
         for use in (use for use in plan.uses if use.blocks is blocks):
             _use(screen, use)
-            if use.found_in == Origin.RELEASE and use.problem == "removed" and use.replacement:
+            if use.remedy == uses.STORED_MANIFEST:
                 screen.command(plan.release_migration)
         for stored in (stored for stored in plan.stored_versions if stored.blocks is blocks):
             _stored(screen, stored)
+        migrating = {stored.crd for stored in plan.stored_versions}
+        for stale in (stale for stale in plan.stale_owners if stale.blocks is blocks):
+            if stale.crd not in migrating:
+                _stale(screen, stale)
         _callers(
             screen, [c for c in plan.request_counts if c.blocks is blocks and not c.kubernetes_own]
         )
@@ -53,7 +58,7 @@ def show(plan: Plan, screen: Screen | None = None) -> None:
     _changes(screen, plan)
     screen.bullets("Rules to look at", plan.rule_warnings)
     screen.bullets("Rules that match nothing", plan.unmatched_rules)
-    screen.gaps(plan.coverage, plan.notes)
+    screen.gaps(plan.coverage)
     screen.bullets("What a plan cannot see", plan.blind_spots)
 
 
@@ -68,17 +73,15 @@ def _verdict(screen: Screen, plan: Plan) -> None:
         or any(each.blocks and each.removed_in for each in plan.request_counts)
     )
     against = goal if by_target else "this policy or a vendor's upgrade"
-    clear = f"Nothing that was read blocks {goal}."
-    called = (
-        f"Not clear yet: no application or sweep stands against {goal}, but someone has "
-        f"called {count(len(plan.called), 'API')} that the target removes."
-    )
     screen.verdict(
         plan.outcome,
         blocked=f"{count(plan.blockers, 'thing')} to fix for {against}",
-        uncertain=called if plan.called else f"Not all was read. {clear}",
-        clear=clear,
+        uncertain=f"Not all was read. Nothing that was read blocks {goal}.",
+        clear=f"No API blocks the upgrade to {plan.target}; {NOT_JUDGED}.",
     )
+    if plan.called:
+        called = count(len(plan.called), "API")
+        screen.line(f"Someone has called {called} that the target removes; see below.")
 
 
 def _sweep(screen: Screen, sweep: Sweep) -> None:
@@ -112,17 +115,17 @@ def _stored(screen: Screen, stored: StoredVersion) -> None:
         (screen.line if stored.needs_vendor else screen.command)(step)
 
 
+def _stale(screen: Screen, stale: StaleOwners) -> None:
+    screen.action(f"Repair the managedFields of {stale.crd}", blocks=stale.blocks)
+    fails = "fails, since that is gone" if stale.broken else "will fail once that is gone"
+    screen.line(f"Those of {count(stale.objects, 'object')} name {some(stale.versions)}.")
+    screen.line(f"Server-side apply {fails}. Move these writers to the new version, and then run:")
+    screen.items([f"{name}, by {some(managers)}" for name, managers in stale.writers.items()])
+    for step in stale.steps:
+        screen.command(step)
+
+
 def _leftovers(screen: Screen, plan: Plan) -> None:
-    """What a half-done migration leaves behind. It does not stop an upgrade."""
-    migrating = {stored.crd for stored in plan.stored_versions}
-    for stale in (stale for stale in plan.stale_owners if stale.crd not in migrating):
-        screen.action(f"Repair the managedFields of {stale.crd}", blocks=False)
-        objects = count(stale.objects, "object")
-        fails = "fails, since that is gone" if stale.broken else "will fail once that is gone"
-        screen.line(f"Those of {objects} name {some(stale.versions)}.")
-        screen.line(f"Server-side apply {fails}.")
-        for step in stale.steps:
-            screen.command(step)
     if plan.old_revisions:
         screen.action("Mend the revisions that Helm could not roll back to", blocks=False)
         screen.items(

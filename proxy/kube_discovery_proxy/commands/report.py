@@ -35,7 +35,7 @@ def _duration(text: str) -> timedelta:
     "--audit-log",
     metavar="FILE",
     multiple=True,
-    help="Read this in place of a proxy; - is stdin. Repeats. Needs a target.",
+    help="Read an audit log, or the proxy's own JSON log; - is stdin. Repeats. Needs a target.",
 )
 @common.option(
     "--since",
@@ -56,13 +56,13 @@ def report(**flags: Any) -> int:
     else:
         result = _fetch(flags["url"])
     if flags["since"] is not None:
-        result = result.since(datetime.now(UTC).replace(microsecond=0) - flags["since"])
+        now = datetime.now(UTC).replace(microsecond=0)
+        result = result.since(now - flags["since"], now)
     return show(result, flags)
 
 
 def show(result: Report, flags: common.Flags, *, stderr: bool = False) -> int:
     """Print a report, and return the exit code that it calls for."""
-    result = result.concluded()  # an older proxy has not
     if flags["output"] == "table":
         report_table.show(result, stderr=stderr)
     else:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from kube_discovery_proxy.commands.screen import MAX_LISTED, Screen, count, some
+from kube_discovery_proxy.commands.screen import MAX_LISTED, NOT_JUDGED, Screen, count, some
 from kube_discovery_proxy.core.coverage import Lack, Outcome, Source
 from kube_discovery_proxy.core.policy.hiding_less import BYPASSED
 from kube_discovery_proxy.core.policy.verdicts import Remover
@@ -28,7 +28,7 @@ def show(report: Report, *, stderr: bool) -> None:
         report.outcome,
         blocked=f"{outcomes[Outcome.BLOCKED]} of {len(fleet)} clusters",
         uncertain=f"Not all was read, on {unsure}. No call that was read blocks any.",
-        clear=f"No call so far blocks any of {len(fleet)} clusters.",
+        clear=f"No API call so far blocks any of {len(fleet)} clusters; {NOT_JUDGED}.",
     )
     screen.table(
         ("cluster", "release", "target", "verdict"),
@@ -51,10 +51,10 @@ def _verdict(report: Report) -> str:
         clients = {caller.user_agent.partition("/")[0] or caller.user for caller in callers}
         return f"blocked by {some(sorted(clients), 2)}"
     if report.own_outcome is Outcome.CLEAR:
-        return "no call blocks it"
+        return "no application" if report.is_elsewhere else "no call blocks it"
     if report.unreachable:
         return f"cannot be reached ({report.unreachable})"
-    return "not all was read" if report.requests else "no request seen"
+    return "in another shard" if report.is_elsewhere else "not all was read"
 
 
 def _cluster(screen: Screen, report: Report) -> None:
@@ -89,9 +89,11 @@ def _head(screen: Screen, report: Report) -> None:
         report.own_outcome,
         blocked=", and ".join(causes),
         uncertain=uncertain,
-        clear=f"No call so far blocks {report.target}.",
+        clear=f"No API call so far blocks {report.target}; {NOT_JUDGED}.",
     )
     since = _time(report.watching_since)
+    if report.cluster:
+        screen.line(f"The cluster is {report.cluster}.")
     screen.line(f"This spans {_duration(report.watching_seconds)}, from {since}.")
     for cloud in report.last_counted if by_target else ():
         screen.line(_CLOUDS[cloud].format(_time(report.clean_at[cloud])))

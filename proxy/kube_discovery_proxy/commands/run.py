@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 from contextlib import redirect_stderr, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from yarl import URL
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.commands import common, connection, report
 from kube_discovery_proxy.core.errors import UpstreamError, UserError
-from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.policy import Mode, Policy
 from kube_discovery_proxy.core.traffic.report import Report
 from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.credentials.execplugin import owns_terminal
@@ -50,10 +51,14 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
 
     The report goes to stderr. If the command fails, so does this, with the same exit code.
 
-    This is no dry run: the command's writes reach the cluster.
+    It only watches, unless it is given a mode, a rule, --deny or a policy. This is no dry run: the
+    command's writes reach the cluster.
     """
     connection.start_logging(flags)
     policy = common.read_policy(flags)
+    if not any(flags[name] for name in ("config", "mode", "exclude", "keep", "deny")):
+        # A program that is not shown an API does not call it, and the call would go unreported.
+        policy = replace(policy, mode=Mode.OBSERVE, keep_in_use=False)
     endpoint = connection.read_endpoint(flags)
     with tempfile.TemporaryDirectory(prefix=f"{NAME}-") as folder:
         listening = Listening(

@@ -9,11 +9,13 @@ import click
 
 from kube_discovery_proxy.commands import common, output
 from kube_discovery_proxy.commands.markdown import screen_for
-from kube_discovery_proxy.commands.screen import Screen
+from kube_discovery_proxy.commands.screen import NOT_JUDGED, Screen
 from kube_discovery_proxy.core import plan
+from kube_discovery_proxy.core.coverage import Source
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.plan import findings
 from kube_discovery_proxy.core.plan.findings import Findings
+from kube_discovery_proxy.core.policy import unjudged
 from kube_discovery_proxy.core.policy.verdicts import Judge
 from kube_discovery_proxy.core.text import count
 from kube_discovery_proxy.sources.files import FileReader
@@ -36,6 +38,7 @@ def scan(paths: tuple[str, ...], **flags: Any) -> int:
     """With no cluster: the removed APIs in files, folders, charts and stdin (-)."""
     judge, reader = prepare(flags)
     reader.read(paths)
+    reader.coverage.gaps += unjudged.gaps(judge, reader.groups)
     result = findings.make(judge, reader.found, reader.coverage)
     if screen := screen_for(flags["output"]):
         _show(screen, result)
@@ -50,13 +53,16 @@ def prepare(flags: common.Flags) -> tuple[Judge, FileReader]:
     # What the target itself deprecates counts too, since the files are to be applied there.
     judge = replace(judge, server=judge.target)
     assert judge.target
-    return judge, FileReader(cache(partial(plan.concerns, judge)), judge.target, flags["ignore"])
+    return judge, FileReader(
+        cache(partial(plan.concerns, judge)), judge.target, flags["ignore"], flags["allow_empty"]
+    )
 
 
 def check_read(reader: FileReader, result: Findings, flags: common.Flags) -> None:
     if reader.is_empty and not flags["allow_empty"]:
         raise UserError("found no manifest; check the paths or the pipe, or pass --allow-empty")
-    if result.not_read and not (reader.is_empty or result.files_read or result.findings):
+    unread = any(gap.source is not Source.POLICY for gap in result.coverage.gaps)
+    if unread and not (reader.is_empty or result.files_read or result.findings):
         raise UserError("no file could be read; mend those that are listed")
 
 
@@ -66,7 +72,7 @@ def _show(screen: Screen, result: Findings) -> None:
         result.outcome,
         blocked=f"{count(sum(each.blocks for each in result.findings), 'object')} to fix",
         uncertain=partly if result.files_read else "No verdict: no manifest was read.",
-        clear=f"Nothing in these files blocks {result.target}.",
+        clear=f"No API in these files blocks {result.target}; {NOT_JUDGED}.",
     )
     screen.line(f"{count(result.files_read, 'file')} of manifests read, for {result.target}.")
     if any(each.blocks and each.replacement for each in result.findings):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
+from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.coverage import Coverage, Outcome
 from kube_discovery_proxy.core.policy.hiding_less import Notice
 from kube_discovery_proxy.core.policy.stuck import Stuck
@@ -19,6 +20,8 @@ MAX_WIDTH = 110
 MAX_LISTED = 10
 MAX_BULLETS = 20
 PROGRESS_SECONDS = 10
+# The end of the first line of a clear result.
+NOT_JUDGED = "nodes, fields and features were not judged"
 
 
 class Screen:
@@ -41,8 +44,9 @@ class Screen:
         }[outcome]
         self.heading(text, style)
 
-    def gaps(self, coverage: Coverage, notes: Sequence[str] = ()) -> None:
-        self.bullets("Not read", [*(gap.sentence for gap in coverage.unread), *notes])
+    def gaps(self, coverage: Coverage) -> None:
+        self.bullets("Not read", [gap.sentence for gap in coverage.gaps])
+        self.bullets("Notes", coverage.notes)
 
     def action(self, text: str, *, blocks: bool) -> None:
         """The heading for something to do: before the upgrade, or at leisure."""
@@ -72,8 +76,15 @@ class Screen:
 
     def rewrite(self, api: str, replacement: str, problem: str, *, blocks: bool) -> None:
         """The heading for an API that manifests should stop using."""
-        drop = f"Keep or drop {api}" if problem == "hidden" else f"Drop {api}"
-        self.action(f"Rewrite {api} as {replacement}" if replacement else drop, blocks=blocks)
+        if replacement:
+            action = f"Rewrite {api} as {replacement}"
+        elif problem == "hidden":
+            action = f"Let the policy keep {api}"
+        elif lifecycle.parse_kind(api) in lifecycle.BY_KIND:
+            action = f"Drop {api}"
+        else:  # to take its objects out of Git would delete them
+            action = f"Find what replaces {api}"
+        self.action(action, blocks=blocks)
 
     def bullets(self, heading: str, items: Sequence[str]) -> None:
         if items:

@@ -17,11 +17,14 @@ from kube_discovery_proxy.core.policy.file import PolicyError
 from kube_discovery_proxy.credentials.endpoint import Endpoint
 from kube_discovery_proxy.remote import port
 from kube_discovery_proxy.runtime import loop
+from kube_discovery_proxy.runtime.supervise import in_background
 from kube_discovery_proxy.server import access
 from kube_discovery_proxy.server.access import Auth, Listening
 from kube_discovery_proxy.server.proxy import Proxy, running
 from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.telemetry.metrics import Metrics
+
+STILL_SERVING_SECONDS = 600
 
 
 @click.command()
@@ -115,6 +118,7 @@ async def _serve(
         async with (
             running(endpoint, policy, listening, metrics) as proxy,
             port.serving(proxy, policy, listening),
+            in_background(_say_still_serving(metrics)),
         ):
             _announce(proxy, endpoint, policy, listening)
             if not valid:
@@ -126,6 +130,13 @@ async def _serve(
             await asyncio.sleep(delay)
     except asyncio.CancelledError:
         raise click.Abort from None
+
+
+async def _say_still_serving(metrics: Metrics) -> None:
+    """Let a quiet log show how much time it covers, and whether it is whole."""
+    while True:
+        await asyncio.sleep(STILL_SERVING_SECONDS)
+        log.info("still_serving", dropped_log_lines=metrics.dropped_log_lines())
 
 
 def _announce(proxy: Proxy, endpoint: Endpoint, policy: Policy, listening: Listening) -> None:

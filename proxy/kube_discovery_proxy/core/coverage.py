@@ -9,7 +9,7 @@ from kube_discovery_proxy.core.text import count
 
 class Outcome(StrEnum):
     BLOCKED = "blocked"
-    # Nothing that was read blocks, but something was not read, or someone unnamed has called.
+    # Nothing that was read blocks, but there is a gap.
     UNCERTAIN = "uncertain"
     CLEAR = "clear"
 
@@ -22,7 +22,7 @@ class Source(StrEnum):
     CRDS = "crds"
     CLUSTER_SECRETS = "cluster_secrets"
     REQUEST_COUNTS = "request_counts"
-    METRICS = "metrics"
+    POLICY = "policy"
     FILES = "files"
     AUDIT_LOG = "audit_log"
     PROXY = "proxy"
@@ -39,10 +39,11 @@ class Lack(StrEnum):
     EMPTY = "empty"
     # It was read, but holds only a part of what matters.
     PARTIAL = "partial"
-    UNNAMED_CALLER = "unnamed_caller"
 
 
 class Gap(msgspec.Struct, frozen=True):
+    """Something that was not read, and that could change the answer."""
+
     source: Source
     cause: Lack
     message: str
@@ -60,6 +61,8 @@ class Coverage(msgspec.Struct):
     # How many paths and objects the user has asked to leave out. They are no gap.
     ignored_paths: int = 0
     ignored_objects: int = 0
+    # What else was not read. It cannot change the answer.
+    notes: list[str] = []
 
     def count(self, source: Source, number: int = 1) -> None:
         self.read[source] = self.read.get(source, 0) + number
@@ -69,15 +72,11 @@ class Coverage(msgspec.Struct):
 
     def with_gaps(self, *gaps: Gap) -> "Coverage":
         merged = list(dict.fromkeys([*self.gaps, *gaps]))
-        return msgspec.structs.replace(self, read=dict(self.read), gaps=merged)
-
-    @property
-    def unread(self) -> list[Gap]:
-        return [gap for gap in self.gaps if gap.cause is not Lack.UNNAMED_CALLER]
+        return msgspec.structs.replace(self, read=dict(self.read), gaps=merged, notes=[*self.notes])
 
     @property
     def not_read(self) -> list[str]:
-        return [gap.message for gap in self.unread]
+        return [gap.message for gap in self.gaps]
 
     @property
     def ignored(self) -> str:

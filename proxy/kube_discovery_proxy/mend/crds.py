@@ -3,7 +3,11 @@
 import asyncio
 import random
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -17,9 +21,10 @@ from kube_discovery_proxy.core.plan import crds, owners
 from kube_discovery_proxy.core.plan.crds import Crd
 from kube_discovery_proxy.core.plan.usage import Usage, object_name
 from kube_discovery_proxy.core.policy.verdicts import Judge
+from kube_discovery_proxy.core.release import Release, reached
 from kube_discovery_proxy.core.text import clip, count
 from kube_discovery_proxy.mend import migration
-from kube_discovery_proxy.mend.migration import CallError, Item, State, call
+from kube_discovery_proxy.mend.migration import DRY_RUN, CallError, Item, State, call
 from kube_discovery_proxy.runtime.workers import for_each
 from kube_discovery_proxy.sources import custom_objects, lists
 from kube_discovery_proxy.sources.custom_objects import Owned
@@ -35,6 +40,11 @@ MAX_CONFLICTS = 30
 MAX_STARTS = 3
 # After so many objects have failed, the rest would too.
 MAX_PROBLEMS = 50
+# A write that began before the storage version moved still stores the old one. The apiserver gives
+# a write 34 s, and each member of a control plane takes a moment to hear of the move.
+SETTLE_SECONDS = 40
+# Before this release, an apply that changes only a value leaves its time in managedFields as it is.
+_TRUE_TIMES = Release(1, 25)
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class CrdMigration:
     allow_field_loss: bool
     backups: Path
     progress: Callable[[int, int], None]
+    say: Callable[[str], object]
 
     async def run(self, name: str, *, is_named: bool) -> Item:
         for _ in range(MAX_STARTS):
@@ -77,11 +88,17 @@ class _Attempt:
         older = [v for v in crd.served if is_named and crds.rank(v) < crds.rank(crd.storage)]
         self._lasting = set(crd.lasting(work.judge)) - {*crd.stored_before, *older}
         self._left: set[str] = set(crd.stored_before)
+        # storedVersions can have been trimmed by hand, so it does not tell what a named CRD holds.
+        self._rewrites_all = is_named or bool(crd.stored_before)
+        # The versions that owners name, which are the only hint of how an object is stored.
+        self._written_in: set[str] = set()
+        self._changed_at = [e.get("time") for e in document["metadata"].get("managedFields", ())]
 
     async def run(self) -> bool:
         """False if the CRD has changed meanwhile, so that it must start again."""
         crd, item, work = self._crd, self._item, self._work
-        item.blocks = any(each.blocks for each in crds.stored_versions(work.judge, [crd]))
+        stored = crds.stored_versions(work.judge, [crd], work.usage.invocation)
+        item.blocks = any(each.blocks for each in stored)
         ending = crd.ending(work.judge, crd.storage)
         # It may take one step, to a version that is only known to go later.
         if crd.storage not in crd.served or (
@@ -89,19 +106,49 @@ class _Attempt:
         ):
             item.refuse(f"It stores {crd.storage}, which is to go. {crds.STORE_ANOTHER}")
             return True
-        for version in crd.stored_before:
-            await self._prove(version)
-        if not item.problems:
-            await self._each(custom_objects.items(self._upstream, crd, crd.storage), self._rewrite)
+        if work.write and self._rewrites_all:
+            await self._settle()
+        await self._prove_all()
+        if work.write and not item.problems:
+            item.rewritten = 0
+            await self._each(self._owned(), partial(self._rewrite, query=""))
         if item.problems:
-            item.blocks = True  # a field that would be lost is a failure even of a trial
             item.refuse("Its status.storedVersions is as it was.")
-        elif work.write and crd.stored_before and not await self._trim():
+        elif work.write and self._rewrites_all and not await self._trim(""):
             return False
-        elif self._left:
+        elif self._left or item.rewritten:
             item.state = State.MIGRATED if work.write else State.WOULD_MIGRATE
         self._sum_up()
         return True
+
+    async def _settle(self) -> None:
+        """Wait until no write can be under way that began before the CRD last changed."""
+        age = 0.0
+        with suppress(ValueError, TypeError, UpstreamError):  # then its age is not known
+            now = parsedate_to_datetime(
+                (await self._upstream.get("/version")).headers.get("Date", "")
+            )
+            if reached(_TRUE_TIMES, self._work.judge.server):
+                age = (now - max(map(datetime.fromisoformat, self._changed_at))).total_seconds()
+        if (seconds := min(SETTLE_SECONDS - age, SETTLE_SECONDS)) > 0:
+            self._work.say(
+                f"{self._crd.name} has just changed. Waiting {seconds:.0f} s for older writes."
+            )
+            await asyncio.sleep(seconds)
+
+    async def _prove_all(self) -> None:
+        """Try every write as a dry run, and see that no field would be lost."""
+        crd, item = self._crd, self._item
+        await self._each(self._owned(), partial(self._rewrite, query=DRY_RUN))
+        for version in sorted({*self._schemas, *crd.stored_before} - {crd.storage}):
+            may_be_stored = version in crd.served or version in self._written_in
+            if version in crd.stored_before or (may_be_stored and item.rewritten):
+                await self._prove(version)
+        if crd.stored_before and not item.problems:
+            await self._trim(DRY_RUN)
+
+    def _owned(self) -> AsyncIterator[Owned]:
+        return custom_objects.items(self._upstream, self._crd, self._crd.storage)
 
     async def _prove(self, version: str) -> None:
         """A dry run in the old version answers with the object as a rewrite would leave it."""
@@ -127,9 +174,14 @@ class _Attempt:
             metadata = before["metadata"]
             name = object_name(metadata.get("namespace", ""), metadata["name"])
             unchanged = {"metadata": {"resourceVersion": metadata["resourceVersion"]}}
-            after = await call(
-                self._upstream, "PATCH", f"{self._path(version, before)}?dryRun=All", unchanged
-            )
+            try:
+                after = await call(
+                    self._upstream, "PATCH", self._path(version, before) + DRY_RUN, unchanged
+                )
+            except CallError as error:
+                if error.status != 422:
+                    raise
+                return  # it is not valid in this version, so it was not written in it
             if not (
                 fields := ", ".join(map(clip, _lost(At(before | {"metadata": None}), At(after))))
             ):
@@ -140,6 +192,7 @@ class _Attempt:
                 )
                 return
             item.backup = str(folder := work.backups / "crds" / migration.part(crd.name))
+            migration.check_folder(folder)
             if work.write:
                 migration.save(folder, f"{name}.{version}", before)
             if len(item.warnings) < MAX_PROBLEMS:
@@ -147,18 +200,19 @@ class _Attempt:
 
         await self._each(listed(), check, version)
 
-    async def _rewrite(self, listed: Owned | dict[str, Any]) -> None:
+    async def _rewrite(self, listed: Owned | dict[str, Any], query: str) -> None:
         crd, owned = self._crd, msgspec.convert(listed, Owned)
         entries, patch = owned.metadata.managed_fields or [], dict[str, Any]()
-        if stale := {owners.version_of(entry) for entry in entries} - self._lasting:
+        self._written_in |= (named := set(map(owners.version_of, entries)))
+        if stale := named - self._lasting:
+            self._item.blocks |= crd.blocks(self._work.judge, stale)
             moved = owners.moved(entries, self._lasting, api_version(crd.spec.group, crd.storage))
             patch["metadata"] = {
                 "resourceVersion": owned.metadata.resource_version,
                 "managedFields": moved,
             }
-        if stale or crd.stored_before:  # even an empty patch stores it anew
-            if self._work.write:
-                await call(self._upstream, "PATCH", self._path(crd.storage, owned), patch)
+        if stale or self._rewrites_all:  # even an empty patch stores it anew
+            await call(self._upstream, "PATCH", self._path(crd.storage, owned) + query, patch)
             self._left |= stale
             self._item.rewritten += 1
 
@@ -177,11 +231,13 @@ class _Attempt:
                 except CallError as error:
                     if error.status == 403:
                         raise
-                    if error.status == 404:  # deleted meanwhile
+                    if error.status == 404:
+                        await self._check_gone(current, path)
                         break
                     if error.status != 409 or tries + 1 == MAX_CONFLICTS:
                         said = f" It said: {error.said}" if error.said else ""
-                        item.refuse(f"{_name(current)}: {error}.{said}")
+                        problem = f"{_name(current)}: {error}.{said}"
+                        item.refuse(*[problem] * (problem not in item.problems))
                         break
                     await asyncio.sleep(random.uniform(0, 0.02 * tries))
             self._work.progress(1, 0)
@@ -195,19 +251,37 @@ class _Attempt:
         except (GoneError, UpstreamError) as error:
             raise CallError(f"its objects could not be listed: {error}") from None
 
-    async def _trim(self) -> bool:
+    async def _check_gone(self, listed: Owned | dict[str, Any], path: str) -> None:
+        """A write also gets a 404 for an object that is there, if its namespace is not."""
+        try:
+            await call(self._upstream, "GET", path)
+        except CallError as error:
+            if error.status == 404 and error.names_object:
+                return
+            raise
+        namespace = msgspec.convert(listed, Owned).metadata.namespace
+        problem = (
+            f"{_name(listed)} cannot be written, since its namespace is gone. Bring that back "
+            f"with `{self._work.usage.invocation.kubectl} create namespace {namespace}`, and run "
+            "this again."
+        )
+        self._item.refuse(*[problem] * (problem not in self._item.problems))
+
+    async def _trim(self, query: str) -> bool:
         """The apiserver checks nothing here. A status that is wrong makes objects unreadable."""
         crd = self._crd
         for _ in range(MAX_CONFLICTS):
             now = msgspec.convert(await self._work.read(crd.name), Crd).metadata
             if (now.uid, now.generation) != (crd.metadata.uid, crd.metadata.generation):
                 break
+            if not crd.stored_before:
+                return True
             patch = {
                 "metadata": {"resourceVersion": now.resource_version},
                 "status": {"storedVersions": [crd.storage]},
             }
             try:
-                await call(self._upstream, "PATCH", f"{PATH}/{crd.name}/status", patch)
+                await call(self._upstream, "PATCH", f"{PATH}/{crd.name}/status{query}", patch)
                 return True
             except CallError as error:
                 if error.status != 409:
@@ -219,12 +293,14 @@ class _Attempt:
         if self._left:
             old = ", ".join(sorted(self._left))
             item.summary = f"{count(item.rewritten, 'object')}, from {old} to {crd.storage}."
+        elif item.rewritten:
+            item.summary = f"{count(item.rewritten, 'object')}, stored anew in {crd.storage}."
         for version in sorted(self._left.union(crd.served) - self._lasting):
             kind = Kind(crd.spec.group, version, crd.spec.names.kind)
             writers = {*usage.objects.get(kind, ()), *usage.releases.get(kind, ())}
             item.warnings += [
-                f"{writer} still writes {version}, and one such write undoes this. Move it to "
-                f"{crd.storage}, and then run this again."
+                f"{writer} still writes {version}, so `plan` will ask for this again. Move it to "
+                f"{crd.storage} first."
                 for writer in sorted(writers or filter(None, [usage.kinds.get(kind)]))
             ]
         if self._left and crd.spec.conversion.strategy == "Webhook":

@@ -2,25 +2,25 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import yaml
 
-from kube_discovery_proxy.core.convert import mending, splice
-from kube_discovery_proxy.core.convert.edits import RefusedError
+from kube_discovery_proxy.core.convert import kustomization, mending, splice
+from kube_discovery_proxy.core.convert.edits import At, RefusedError
 from kube_discovery_proxy.core.convert.mending import Change, Goal
 from kube_discovery_proxy.core.convert.objects import Object, Text
+from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.plan.usage import Occurrence, Origin
-from kube_discovery_proxy.mend import kustomizations, overlays, templates
+from kube_discovery_proxy.mend import kustomizations, overlays, templates, writing
+from kube_discovery_proxy.mend.flux import FluxScope
 from kube_discovery_proxy.mend.overlays import Overlays
+from kube_discovery_proxy.mend.writing import Rewrite
 from kube_discovery_proxy.sources.files import STDIN, FileReader
 from kube_discovery_proxy.sources.rendering import Rendered
-
-# Is given a file, its content and its new content. It may raise `OSError`.
-Deliver = Callable[[Path, bytes, bytes], None]
 
 _OUTSIDE = "it is reached through a link that leads out of the paths"
 
@@ -29,31 +29,35 @@ _OUTSIDE = "it is reached through a link that leads out of the paths"
 class Mended:
     # By file. They hold no edits, so that little is kept of each.
     changes: list[tuple[str, Change]] = field(default_factory=list)
-    # The charts in which an object has moved to another group.
-    regrouped: list[Path] = field(default_factory=list)
+    # Nothing is written here. These are what the files are to become.
+    rewrites: dict[Path, Rewrite] = field(default_factory=dict)
 
 
 class FileMender:
-    def __init__(self, reader: FileReader, goal: Goal, deliver: Deliver) -> None:
+    def __init__(self, reader: FileReader, goal: Goal, names: Sequence[str]) -> None:
         self.result = Mended()
-        self._reader, self._goal, self._deliver = reader, goal, deliver
-        self._roots: list[Path] = []
-        self._in_charts: set[str] = set()
-        self._overlays = Overlays(goal, self._read, self._may_write)
-
-    def run(self, names: Sequence[str]) -> None:
-        reader, ties = self._reader, self._overlays
+        self._reader, self._goal, self._names = reader, goal, names
         self._roots = [Path(name).resolve() for name in names if name != "-"]
+        self.trees = kustomizations.work_trees(filter(os.path.exists, self._roots))
+        self._in_charts: set[str] = set()
+        # What each file held when it was first read. All that is decided rests on that.
+        self._hashes: dict[Path, int] = {}
+        self._overlays = Overlays(goal, self._read, self._may_write, self._change_of)
+        self._flux = FluxScope(self.trees, self._overlays.kustomizations, self._read)
+
+    def run(self) -> None:
+        reader, ties = self._reader, self._overlays
         reader.on_chart = self._chart
-        reader.read(names)
+        reader.read(self._names)
         found: defaultdict[Path, list[Occurrence]] = defaultdict(list)
         for each in reader.found:
             if self._goal.picks(each.kind) and each.source not in self._in_charts:
                 found[Path(each.source).resolve()].append(each)
         if not found:
             return
+        around = kustomizations.files_in(self.trees, kustomization.NAMES.__contains__)
         ties.read(
-            [*(path.resolve() for path in reader.patching), *kustomizations.around(self._roots)],
+            [*(path.resolve() for path in reader.patching), *around],
             found,
         )
 
@@ -71,7 +75,7 @@ class FileMender:
         changes = [_unseen(each) for each in found]
         try:
             changes, old, new = self._rewritten(file, pointing)
-            changes = self._written(file, old, new, changes)
+            changes = self._kept(file, Rewrite(old, new), changes)
         except RefusedError as error:
             changes = [change.refused(error) for change in changes]
         # Whatever `scan` has found is either mended or refused.
@@ -94,16 +98,29 @@ class FileMender:
             raise RefusedError("the file cannot be read as a whole") from None
         if not (edits := mending.by_document(changes)):
             return changes, old, old
+        if any(At(root.value)["sops.mac"] for root in text.roots):
+            raise RefusedError(
+                "SOPS has signed the file, and an edit would break that; "
+                "pipe it from `sops decrypt` through `fix -`, and encrypt it again"
+            )
+        self._check_writable(file)
         return changes, old, text.encoded(splice.checked(text.text, text.roots, edits))
 
     def _object(self, file: Path, item: Object) -> Change | None:
         ties, key = self._overlays, overlays.key_of(file, item)
         if file in ties.kustomizations.patch_files:
             return None
-        change = mending.of_object(item, self._goal)
+        change = self._change_of(file, item)
         if change.new and key in ties.held:
             return change.refused(ties.held[key] or _OUTSIDE)
         return overlays.without_labels(change, item) if key in ties.labelled else change
+
+    def _change_of(self, file: Path, item: Object) -> Change:
+        change = mending.of_object(item, self._goal)
+        is_at_risk = mending.moves_group(change) and not self._goal.allows_group_change
+        if is_at_risk and self._flux.prunes(file, item):
+            return mending.unless_deleted(change, self._goal, "Flux")
+        return change
 
     def _chart(self, chart: Path, rendered: Rendered, found: list[Occurrence]) -> None:
         self._in_charts |= {each.source for each in found}
@@ -112,27 +129,29 @@ class FileMender:
         }
         sources = {source for source, _ in lines}
         names = [name for name in rendered if str(chart / name) in sources]
-        for name, changes, content in templates.mend(chart, rendered, names, self._goal):
+        for name, changes, rewrite in templates.mend(chart, rendered, names, self._goal):
             file = chart / name
-            if content is not None:
-                changes = self._written(file.resolve(), file.read_bytes(), content, changes)
-            if any(map(mending.moves_group, changes)) and chart not in self.result.regrouped:
-                self.result.regrouped.append(chart)
+            if rewrite:
+                changes = self._kept(file.resolve(), rewrite, changes)
             changes = changes or [_unseen(each) for each in found if each.source == str(file)]
             self._note(
                 str(file), [c._replace(line=lines.get((str(file), c.old), 0)) for c in changes]
             )
 
-    def _written(self, file: Path, old: bytes, new: bytes, changes: list[Change]) -> list[Change]:
+    def _kept(self, file: Path, rewrite: Rewrite, changes: list[Change]) -> list[Change]:
         try:
-            if new != old and not self._may_write(file):
-                raise RefusedError(_OUTSIDE)
-            if new != old:
-                self._deliver(file, old, new)
-        except (RefusedError, OSError) as error:
-            why = f"it cannot be written: {error.strerror}" if isinstance(error, OSError) else error
-            return [change.refused(why) if change.new else change for change in changes]
+            if rewrite.new != rewrite.old:
+                self._check_writable(file)
+                self.result.rewrites[file] = rewrite
+        except RefusedError as error:
+            return [change.refused(error) if change.new else change for change in changes]
         return changes
+
+    def _check_writable(self, file: Path) -> None:
+        if not self._may_write(file):
+            raise RefusedError(_OUTSIDE)
+        if not self._is_stdin(file) and (why := writing.obstacle(file)):
+            raise RefusedError(f"it cannot be written: {why}")
 
     def _note(self, source: str, changes: list[Change]) -> None:
         self.result.changes += ((source, change._replace(edits=())) for change in changes)
@@ -142,7 +161,10 @@ class FileMender:
             return self._reader.stdin
         if not file.is_file():
             raise FileNotFoundError
-        return file.read_bytes()
+        data = file.read_bytes()
+        if self._hashes.setdefault(file, hash(data)) != hash(data):
+            raise UserError(f"{file} was edited meanwhile; no file was changed, so run this again")
+        return data
 
     def _may_write(self, file: Path) -> bool:
         inside = any(file.is_relative_to(root) for root in self._roots)

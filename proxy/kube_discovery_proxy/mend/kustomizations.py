@@ -45,6 +45,10 @@ class Kustomizations:
         """The kustomizations that take this file directly."""
         return [self._by_folder[folder] for folder in self._includers[file]]
 
+    def under(self, folder: Path) -> Iterator[Path]:
+        """The kustomizations in this folder, at any depth."""
+        return (path for path in self._by_folder.values() if path.is_relative_to(folder))
+
     def scope(self, path: Path) -> list[Path]:
         """The files whose objects it can patch. Those of a component are its includers'."""
         is_component = self.settings(path)["kind"].text == "Component"
@@ -70,14 +74,18 @@ def or_empty(text: Text) -> Text:
         return Text("")
 
 
-def around(paths: Iterable[Path]) -> Iterator[Path]:
-    """Those of the Git work trees that hold these paths, or else of their folders."""
+def work_trees(paths: Iterable[Path]) -> list[Path]:
+    """Find the Git work trees that hold these paths, or else take their folders."""
     tops = set()
     for path in paths:
         folder = path if path.is_dir() else path.parent
-        top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-        tops.add(top)
-    for top in sorted(tops):
+        tops.add(next((e for e in (folder, *folder.parents) if (e / ".git").exists()), folder))
+    return sorted(tops)
+
+
+def files_in(folders: Iterable[Path], wanted: Callable[[str], bool]) -> Iterator[Path]:
+    """Find the files with a wanted name."""
+    for top in folders:
         for parent, subfolders, names in os.walk(top):
             subfolders[:] = sorted(name for name in subfolders if name != ".git")
-            yield from (Path(parent, name) for name in kustomization.NAMES if name in names)
+            yield from (Path(parent, name) for name in sorted(filter(wanted, names)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 import re
 from enum import StrEnum
 from pathlib import Path
@@ -22,6 +23,8 @@ from kube_discovery_proxy.upstream.client import (
     own_headers,
     retry_after,
 )
+
+DRY_RUN = "?dryRun=All"
 
 
 class State(StrEnum):
@@ -46,6 +49,9 @@ class Item(msgspec.Struct):
     warnings: list[str] = []
     backup: str = ""
     restore: str = ""
+    # The objects that are annotated, so that Helm keeps them, and the command that undoes that.
+    kept: list[str] = []
+    unkeep: list[str] = []
 
     def refuse(self, *problems: object) -> None:
         self.state = State.REFUSED
@@ -57,6 +63,8 @@ class Migration(msgspec.Struct):
     written: bool
     items: list[Item]
     coverage: Coverage
+    # The apiserver's URL, and the context that led to it.
+    cluster: str = ""
 
     @property
     def deprecated(self) -> bool:
@@ -71,6 +79,11 @@ class CallError(Exception):
         self.status = status
         # The apiserver's own words, which can quote the object.
         self.said = said
+
+    @property
+    def names_object(self) -> bool:
+        """Whether a 404 is about the object, and not about a version that is no longer served."""
+        return self.said.endswith('" not found')
 
 
 async def call(upstream: Upstream, method: str, target: str, body: object = None) -> Any:
@@ -101,6 +114,8 @@ async def call(upstream: Upstream, method: str, target: str, body: object = None
         raise forbidden(
             info.verb, info.api.group, "/".join(filter(None, (info.api.resource, info.subresource)))
         )
+    if answer.status in (400, 413, 422):
+        raise CallError("the apiserver refuses it as invalid; mend it first", answer.status, said)
     raise CallError(f"the apiserver answered {answer.status}; run this again", answer.status, said)
 
 
@@ -109,11 +124,19 @@ def forbidden(verb: str, group: str, resource: str) -> CallError:
     return CallError(f"not allowed; grant {verb} on {resource}{where}", 403)
 
 
-def save(folder: Path, name: str, item: dict[str, Any]) -> None:
-    """In a form that `kubectl replace` takes, however the object has changed since."""
+def check_folder(folder: Path) -> None:
+    """Raise in a trial what `save` would raise."""
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UserError(f"cannot save a backup in {folder}: it is not writable; check --backup-dir")
+
+
+def save(folder: Path, name: str, item: dict[str, Any], resource_version: str = "") -> None:
+    """Save an object for `kubectl replace`, which then replaces only this version, or else any."""
     metadata = {
         k: v for k, v in item["metadata"].items() if k not in ("resourceVersion", "managedFields")
     }
+    metadata |= {"resourceVersion": resource_version} if resource_version else {}
     try:
         for each in (*reversed(folder.parents), folder):
             each.mkdir(0o700, exist_ok=True)

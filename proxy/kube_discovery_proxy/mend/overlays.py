@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kube_discovery_proxy.core import convert, manifests
 from kube_discovery_proxy.core.api import Kind, api_version
-from kube_discovery_proxy.core.convert import kustomization, mending, patches, pointers, splice
+from kube_discovery_proxy.core.convert import kustomization, patches, pointers, splice
 from kube_discovery_proxy.core.convert.edits import At, Edit, RefusedError, Set
 from kube_discovery_proxy.core.convert.mending import Change, Goal
 from kube_discovery_proxy.core.convert.objects import Object, Text
@@ -83,7 +83,11 @@ class Overlays:
     """All paths here are resolved ones."""
 
     def __init__(
-        self, goal: Goal, read: Callable[[Path], bytes], may_write: Callable[[Path], bool]
+        self,
+        goal: Goal,
+        read: Callable[[Path], bytes],
+        may_write: Callable[[Path], bool],
+        change_of: Callable[[Path, Object], Change],
     ) -> None:
         # The objects that are refused for the sake of a patch, each with the reason.
         self.held: dict[Key, str] = {}
@@ -91,6 +95,7 @@ class Overlays:
         # The objects that get a selector from the kustomization that names their file.
         self.labelled: set[Key] = set()
         self._goal, self._read, self._may_write = goal, read, may_write
+        self._change_of = change_of
         self._ties: list[_Tie] = []
         self._text = self.kustomizations.text
         self._old_in = cache(self._find_old)
@@ -300,7 +305,7 @@ class Overlays:
             if is_patch or not manifests.may_hold(self._read(file), self._goal.picks):
                 return []
         for item in (item for item in self._text(file).objects if self._goal.picks(item.kind)):
-            key, change = key_of(file, item), mending.of_object(item, self._goal)
+            key, change = key_of(file, item), self._change_of(file, item)
             if item.ignored or not (change.new and self._may_write(file)):
                 self.held[key] = change.reason
             found.append(_Old(key, item.kind, item.name, without_labels(change, item) != change))

@@ -1,197 +1,261 @@
-"""Converting the manifests in Helm's records of a release, in every revision."""
+"""Converting Helm's records of a release: every revision, or none."""
 
-import re
+import shlex
 from collections.abc import Callable
-from functools import cache, partial
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import msgspec
-import yaml
 
-from kube_discovery_proxy.core import manifests
-from kube_discovery_proxy.core.api import Kind
-from kube_discovery_proxy.core.convert import mending, splice
 from kube_discovery_proxy.core.convert.edits import RefusedError
-from kube_discovery_proxy.core.convert.mending import Change, Goal
-from kube_discovery_proxy.core.convert.objects import Text
 from kube_discovery_proxy.core.errors import UpstreamError
-from kube_discovery_proxy.core.plan import release_record, uses
-from kube_discovery_proxy.core.plan.release_record import RecordError
+from kube_discovery_proxy.core.plan.release_conversion import RecordConverter, Regrouped
+from kube_discovery_proxy.core.plan.usage import Usage
 from kube_discovery_proxy.core.policy.verdicts import Judge
 from kube_discovery_proxy.core.text import count
 from kube_discovery_proxy.mend import migration
-from kube_discovery_proxy.mend.migration import CallError, Item, State, call
+from kube_discovery_proxy.mend.migration import DRY_RUN, CallError, Item, State, call
+from kube_discovery_proxy.runtime import signals
 from kube_discovery_proxy.sources import helm_releases, lists
 from kube_discovery_proxy.sources.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.upstream.client import Upstream
 
 # Helm may write a record at any moment. Each start reads them all again.
 MAX_STARTS = 5
-
-_NEXT_DOCUMENT = re.compile(r"^(?=---)", re.MULTILINE)
-_OLD_CHART = (
-    "Do not install the old chart over this record: upgrade only with one that has the new "
-    "versions. Where an object has changed its group, Helm would delete it."
-)
+# Helm takes an object in another group for another object, and would delete it under its old name
+# whenever the record and the chart disagree. It deletes no live object that has this annotation.
+POLICY, KEEP = "helm.sh/resource-policy", "keep"
+_FLUX = "helm.toolkit.fluxcd.io", "helmreleases"
 
 Record = dict[str, Any]
 
 
+class _Write(NamedTuple):
+    path: str
+    record: Record
+    new: str
+
+
+@dataclass(frozen=True)
 class ReleaseMigration:
-    def __init__(
-        self,
-        upstream: Upstream,
-        judge: Judge,
-        *,
-        write: bool,
-        drop_removed: bool,
-        backups: Path,
-        restore: Callable[[Path], str],
-    ) -> None:
-        """`restore` is called once a folder has its backups, and gives the command for them."""
-        assert judge.horizon
-        self._upstream, self._judge = upstream, judge
-        self._goal = Goal(cache(partial(uses.is_removed, judge)), judge.horizon)
-        self._write, self._drop = write, drop_removed
-        self._backups, self._restore = backups, restore
+    upstream: Upstream
+    judge: Judge
+    usage: Usage
+    write: bool
+    drop_removed: bool
+    backups: Path
+    say: Callable[[str], object]
 
     async def run(self, namespace: str, name: str) -> Item:
         item = Item(f"{namespace}/{name}")
         try:
-            for _ in range(MAX_STARTS):
-                if await self._attempt(item, namespace, name):
-                    return item
-            item.refuse("Helm keeps writing it. Run this again once that has ended.")
+            for resource in self.usage.drivers[namespace, name]:
+                release = _Release(self, item, namespace, name, resource)
+                for _ in range(MAX_STARTS):
+                    if await release.attempt():
+                        break
+                else:
+                    item.refuse("Helm keeps writing it. Run this again once that has ended.")
         except (CallError, RefusedError) as error:
             item.refuse(f"{str(error)[0].upper()}{str(error)[1:]}.")
         return item
 
-    async def _attempt(self, item: Item, namespace: str, name: str) -> bool:
+
+class _Release:
+    """The records of one release, in Secrets or in ConfigMaps."""
+
+    def __init__(
+        self, work: ReleaseMigration, item: Item, namespace: str, name: str, resource: str
+    ) -> None:
+        self._work, self._item, self._upstream = work, item, work.upstream
+        self._namespace, self._name, self._resource = namespace, name, resource
+        self._path = lists.path_of("", "v1", resource, namespace)
+        self._kubectl = work.usage.invocation.kubectl
+
+    async def attempt(self) -> bool:
         """True once a reading finds nothing more to write."""
-        records = await self._read(namespace, name)
-        done: set[tuple[Kind, Kind | None]] = set()
-        changed = [(path, r, new) for path, r in records if (new := self._converted(r, done))]
-        if not changed:
+        work, item = self._work, self._item
+        records, converter = await self._read(), RecordConverter(work.judge, work.drop_removed)
+        writes = [write for record in records if (write := self._converted(converter, record))]
+        if not writes:
+            self._pin_backups(records if work.write else [])
             return True
-        status = records[-1][1]["metadata"]["labels"].get("status", "")
+        status = records[-1]["metadata"]["labels"].get("status", "")
         if status.startswith("pending") or status == "uninstalling":
             raise RefusedError(
                 f"its last revision is {status}; let that end or roll it back, and run this again"
             )
-        moves = (f"{old} to {new}" if new else f"{old} dropped" for old, new in done)
-        item.summary = f"{count(len(changed), 'revision')}: {', '.join(sorted(moves))}."
-        item.warnings = [_OLD_CHART]
-        if not self._write:
-            item.state, item.rewritten = State.WOULD_MIGRATE, len(changed)
-            return True
-
-        # A second run keeps the backups of the records that the first has mended.
-        folder = (
-            self._backups / "releases" / migration.part(f"{namespace}.{name}.{self._goal.target}")
-        )
-        for _, record, _ in changed:
-            migration.save(folder, record["metadata"]["name"], record)
-        item.backup, item.restore = str(folder), self._restore(folder)
-        for path, record, new in changed:  # the current one last, so that until then `plan` blocks
-            try:
-                await call(
-                    self._upstream,
-                    "PUT",
-                    path,
-                    record | {"data": record["data"] | {"release": new}},
-                )
-                item.state, item.rewritten = State.MIGRATED, item.rewritten + 1
-            except CallError as error:
-                if error.status not in (404, 409):
-                    raise
-                break
-        return False
-
-    async def _read(self, namespace: str, name: str) -> list[tuple[str, Record]]:
-        """Each revision with its path, the oldest first."""
-        query = {"labelSelector": f"owner=helm,name={name}", "limit": helm_releases.PAGE_SIZE}
-        for resource, kind in zip(helm_releases.RESOURCES, ("Secret", "ConfigMap"), strict=True):
-            path, records = lists.path_of("", "v1", resource, namespace), list[Record]()
-            try:
-                async for page in lists.pages(self._upstream, path, query):
-                    records += (
-                        {"apiVersion": "v1", "kind": kind} | msgspec.json.decode(each)
-                        for each in page.items
-                    )
-            except ForbiddenError:
-                raise migration.forbidden("list", "", resource) from None
-            except (GoneError, UpstreamError) as error:
-                raise CallError(f"its records could not be listed: {error}") from None
-            if records:
-                records.sort(key=lambda record: _number(record).zfill(20))
-                return [(f"{path}/{record['metadata']['name']}", record) for record in records]
-        return []
-
-    def _converted(self, record: Record, done: set[tuple[Kind, Kind | None]]) -> str | None:
-        """Its new content, or None if it needs none."""
-        in_secret = record["kind"] == "Secret"
+        await self._check_flux(converter.flux_owner)
+        moves = (f"{old} to {new}" if new else f"{old} dropped" for old, new in converter.moves)
+        item.summary = f"{count(len(writes), 'revision')}: {', '.join(sorted(moves))}."
+        folder = self._folder(records)
         try:
-            stored, data = release_record.unpack(
-                record.get("data", {}).get("release", ""), in_secret=in_secret
-            )
-            texts = [
-                "".join(self._document(each, done) for each in _NEXT_DOCUMENT.split(text))
-                for text in stored.manifests
-            ]
-        except (RecordError, RefusedError, yaml.YAMLError) as error:
-            why = "its manifest is not valid YAML" if isinstance(error, yaml.YAMLError) else error
-            raise RefusedError(f"revision {_number(record)}: {why}") from None
-        return (
-            None
-            if texts == stored.manifests
-            else release_record.repack(data, texts, in_secret=in_secret)
-        )
+            unkept = await self._unkept(converter.regrouped)
+            migration.check_folder(folder)
+            await self._make(unkept, writes, DRY_RUN)
+            if work.write:
+                self._back_up(folder, writes)
+                with signals.held():
+                    await self._make_or_undo(unkept, writes)
+        except CallError as error:
+            if error.status in (404, 409):
+                return False
+            raise
+        item.state = State.MIGRATED if work.write else State.WOULD_MIGRATE
+        item.rewritten += len(writes)
+        for each in unkept.values():
+            resource = f"{work.judge.api_of(each.new).resource}.{each.new.group}/{each.name}"
+            item.kept.append(f"{each.new.kind} {each.namespace}/{each.name}")
+            words = "annotate", f"--namespace={each.namespace}", resource, f"{POLICY}-"
+            item.unkeep.append(f"{self._kubectl} {shlex.join(words)}")
+        return not work.write
 
-    def _document(self, document: str, done: set[tuple[Kind, Kind | None]]) -> str:
-        if not manifests.may_hold(document.encode(), self._goal.picks):
-            return document
-        text = Text(document, may_ignore=False)
-        changes = mending.of_text(text, self._goal)
-        for change in changes:
-            done.add((change.old, change.new))
-            if change.new is None and len(text.objects) == 1 and self._is_dropped(change):
-                return ""
-            if change.new is None:
-                raise RefusedError(f"{change.old} {change.title}: {change.reason}")
-            if not self._is_served(change.new):
-                raise RefusedError(
-                    f"this server does not serve {change.new} yet; choose a nearer target"
-                )
-        return (
-            splice.checked(document, text.roots, mending.by_document(changes))
-            if changes
-            else document
-        )
+    async def _make(self, unkept: dict[str, Regrouped], writes: list[_Write], query: str) -> None:
+        """Annotate first, and write the current record last, so that until then plan blocks."""
+        for path in unkept:
+            await call(self._upstream, "PATCH", path + query, _annotated(KEEP))
+        for path, record, new in writes:
+            try:
+                await call(self._upstream, "PUT", path + query, _with_release(record, new))
+            except CallError as error:
+                if "Too long" in error.said or error.status == 413:
+                    raise self._too_large(record) from None
+                raise
 
-    def _is_dropped(self, change: Change) -> bool:
-        """Only while the server serves a kind can Helm delete its objects."""
-        use = uses.judge_use(self._judge, change.old, {})
-        if change.is_reference or not use or use.replacement:
-            return False
-        if self._is_served(change.old):
+    async def _make_or_undo(self, unkept: dict[str, Regrouped], writes: list[_Write]) -> None:
+        try:
+            await self._make(unkept, writes, "")
+        except (CallError, RefusedError) as error:
+            try:
+                await self._undo(unkept, writes)
+            except CallError:
+                raise CallError(
+                    f"{error}. Some revisions are converted and could not be put back. No object "
+                    "is at risk meanwhile, and the next run finishes them"
+                ) from None
+            raise
+
+    async def _undo(self, unkept: dict[str, Regrouped], writes: list[_Write]) -> None:
+        """Read each again, since a write with no answer may have been made, or Helm's since."""
+        now, is_whole = {each["metadata"]["name"]: each for each in await self._read()}, True
+        for path, record, new in writes:
+            current, old = now.get(record["metadata"]["name"], record), record["data"]["release"]
+            if current["data"]["release"] == new:
+                await call(self._upstream, "PUT", path, _with_release(current, old))
+            elif current["data"]["release"] != old:
+                is_whole = False  # Helm may have written a converted one again
+        for path in unkept if is_whole else ():
+            await call(self._upstream, "PATCH", path, _annotated(None))
+
+    async def _unkept(self, regrouped: set[Regrouped]) -> dict[str, Regrouped]:
+        """Find the live objects that Helm could delete, by their paths."""
+        found = {}
+        for each in sorted(regrouped):
+            api = self._work.judge.api_of(each.new)
+            each = each._replace(namespace=each.namespace or self._namespace)
+            path = f"{lists.path_of(*api, each.namespace)}/{quote(each.name, safe='')}"
+            if live := await self._get(path):
+                annotations = live["metadata"].get("annotations") or {}
+                is_ours = annotations.get("meta.helm.sh/release-name", self._name) == self._name
+                if is_ours and annotations.get(POLICY) != KEEP:
+                    found[path] = each
+        return found
+
+    async def _check_flux(self, labelled: tuple[str, str] | None) -> None:
+        """helm-controller takes a changed record for drift, and upgrades with the chart it has."""
+        owner = self._work.usage.reconciled.get((self._namespace, self._name))
+        versions = self._work.judge.catalog.get(_FLUX[0], ())
+        if labelled and versions and not owner:  # it may be in a namespace that was not read
+            path = lists.path_of(_FLUX[0], versions[0].name, _FLUX[1], labelled[0])
+            live = await self._get(f"{path}/{labelled[1]}")
+            if live and not live.get("spec", {}).get("suspend"):
+                owner = f"HelmRelease {'/'.join(labelled)}"
+        if owner:
             raise RefusedError(
-                f"{change.old} has no replacement, and is still served; upgrade to a chart without "
-                "it, and after the cluster's upgrade run this with --drop-removed"
+                f"{owner} owns it, and Flux would upgrade it with the old chart at once; set its "
+                "spec.suspend to true, run this again, and resume it once it has the fixed chart"
             )
-        if not self._drop:
-            raise RefusedError(
-                f"{change.old} has no replacement; give --drop-removed to take it out"
-            )
-        return True
 
-    def _is_served(self, kind: Kind) -> bool:
-        """A version that could not be read may serve it."""
-        versions = (v for v in self._judge.catalog.get(kind.group, ()) if v.name == kind.version)
-        return any(
-            v.resources is None or kind.kind in [r.kind for r in v.resources.values()]
-            for v in versions
+    def _converted(self, converter: RecordConverter, record: Record) -> _Write | None:
+        packed = record.get("data", {}).get("release", "")
+        try:
+            new = converter.converted(packed, in_secret=record["kind"] == "Secret")
+        except RefusedError as error:
+            raise RefusedError(f"revision {_number(record)}: {error}") from None
+        return _Write(f"{self._path}/{record['metadata']['name']}", record, new) if new else None
+
+    def _too_large(self, record: Record) -> RefusedError:
+        words = (
+            "delete",
+            f"--namespace={self._namespace}",
+            self._resource,
+            record["metadata"]["name"],
         )
+        step = f"delete that revision with `{self._kubectl} {shlex.join(words)}`"
+        if record["metadata"]["labels"].get("status") != "superseded":
+            step = "upgrade the release with a smaller chart"
+        return RefusedError(
+            f"revision {_number(record)} would outgrow the 1 MiB of a {record['kind']}; {step}, "
+            "and run this again"
+        )
+
+    def _folder(self, records: list[Record]) -> Path:
+        """A second run adds to the first one's backups, unless Helm has made a revision since."""
+        name = f"{self._namespace}.{self._name}.{self._work.judge.horizon}.v{_number(records[-1])}"
+        return self._work.backups / "releases" / migration.part(f"{name}.{self._resource}")
+
+    def _back_up(self, folder: Path, writes: list[_Write]) -> None:
+        for _, record, _ in writes:
+            migration.save(folder, record["metadata"]["name"], record)
+        restore = f"{self._kubectl} {shlex.join(['replace', '-f', str(folder)])}"
+        if restore != self._item.restore:  # said at once, since the run may be killed
+            self._work.say(f"Saved. To restore: {restore}")
+        self._item.backup, self._item.restore = str(folder), restore
+
+    def _pin_backups(self, records: list[Record]) -> None:
+        """Tie each backup to its record as it is, so that it cannot undo what Helm does next."""
+        for record in records:
+            folder, name = self._folder(records), record["metadata"]["name"]
+            with suppress(OSError, msgspec.DecodeError):
+                saved = msgspec.json.decode((folder / f"{migration.part(name)}.json").read_bytes())
+                if saved["metadata"]["labels"] == record["metadata"]["labels"]:
+                    migration.save(folder, name, saved, record["metadata"]["resourceVersion"])
+
+    async def _get(self, path: str) -> Any:
+        try:
+            return await call(self._upstream, "GET", path)
+        except CallError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    async def _read(self) -> list[Record]:
+        """Read each revision, the oldest first."""
+        query = {"labelSelector": f"owner=helm,name={self._name}", "limit": helm_releases.PAGE_SIZE}
+        head = {
+            "apiVersion": "v1",
+            "kind": "Secret" if self._resource == "secrets" else "ConfigMap",
+        }
+        records: list[Record] = []
+        try:
+            async for page in lists.pages(self._upstream, self._path, query):
+                records += (head | msgspec.json.decode(each) for each in page.items)
+        except ForbiddenError:
+            raise migration.forbidden("list", "", self._resource) from None
+        except (GoneError, UpstreamError) as error:
+            raise CallError(f"its records could not be listed: {error}") from None
+        return sorted(records, key=lambda record: _number(record).zfill(20))
+
+
+def _annotated(policy: str | None) -> Record:
+    return {"metadata": {"annotations": {POLICY: policy}}}
+
+
+def _with_release(record: Record, content: str) -> Record:
+    return record | {"data": record["data"] | {"release": content}}
 
 
 def _number(record: Record) -> str:

@@ -15,6 +15,7 @@ from kube_discovery_proxy.core.convert.draft import applied
 from kube_discovery_proxy.core.convert.edits import RefusedError
 from kube_discovery_proxy.core.convert.mending import Change, Goal
 from kube_discovery_proxy.core.convert.objects import Text
+from kube_discovery_proxy.mend.writing import Rewrite
 from kube_discovery_proxy.runtime.programs import ProgramError
 from kube_discovery_proxy.sources import rendering
 from kube_discovery_proxy.sources.rendering import Rendered
@@ -29,9 +30,10 @@ _RESHAPED = ("Ingress", "HorizontalPodAutoscaler", "CustomResourceDefinition", "
 
 def mend(
     chart: Path, rendered: Rendered, names: list[str], goal: Goal
-) -> Iterator[tuple[str, list[Change], bytes | None]]:
-    """For each of these templates: what becomes of its objects, and its new content."""
+) -> Iterator[tuple[str, list[Change], Rewrite | None]]:
+    """For each of these templates: what becomes of its objects, and of its content."""
     drafts: dict[str, tuple[list[Change], bytes, list[Any]]] = {}
+    sources: dict[str, bytes] = {}
     for name in names:
         before = Text.of(b"\n---\n".join(rendered[name]))
         changes = mending.of_text(before, goal)
@@ -42,9 +44,10 @@ def mend(
                 raise RefusedError(refused.reason)
             edits = mending.by_document(changes)
             meant = [applied(root.value, edits.get(n, [])) for n, root in enumerate(before.roots)]
+            sources[name] = (chart / name).read_bytes()
             drafts[name] = (
                 changes,
-                _edited(Text.of((chart / name).read_bytes()), before, goal),
+                _edited(Text.of(sources[name]), before, goal),
                 meant,
             )
         except RefusedError as error:
@@ -56,11 +59,12 @@ def mend(
     )
     for name, (changes, content, _) in drafts.items():
         why = "the edited template does not render just the converted object; rewrite it by hand"
-        yield (
-            (name, changes, content)
-            if name in proven
-            else (name, [each.refused(why) for each in changes], None)
-        )
+        changes = [mending.unless_deleted(change, goal, "Helm") for change in changes]
+        why = next((c.reason for c in changes if not c.new), "") if name in proven else why
+        if why:
+            yield name, [each.refused(why) for each in changes], None
+        else:
+            yield name, changes, Rewrite(sources[name], content)
 
 
 def _edited(template: Text, rendered: Text, goal: Goal) -> bytes:

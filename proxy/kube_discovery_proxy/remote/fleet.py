@@ -9,13 +9,14 @@ from functools import partial
 
 import msgspec
 
+from kube_discovery_proxy.cluster.saved_counts import SavedCounts
 from kube_discovery_proxy.cluster.state import Cluster, Remote
 from kube_discovery_proxy.core.gitops import cluster_secret
 from kube_discovery_proxy.core.gitops.cluster_secret import RemoteCluster, Secret
 from kube_discovery_proxy.core.gitops.destination import ClusterNames, Destination
 from kube_discovery_proxy.core.policy import Policy, hiding_less
 from kube_discovery_proxy.core.policy.hiding_less import Notice, Why
-from kube_discovery_proxy.core.traffic.report import Ledger, Report
+from kube_discovery_proxy.core.traffic.report import Report
 from kube_discovery_proxy.remote import spoke as spokes
 from kube_discovery_proxy.remote.spoke import Spoke
 from kube_discovery_proxy.runtime.single_flight import start
@@ -32,12 +33,14 @@ CATCH_UP_SECONDS = 2
 
 
 class Fleet:
-    def __init__(self, hub: Cluster, policy: Policy, listening: Listening, port: int) -> None:
+    def __init__(
+        self, hub: Cluster, counts: SavedCounts, policy: Policy, listening: Listening, port: int
+    ) -> None:
         self.namespace = hub.upstream.endpoint.namespace or cluster_secret.DEFAULT_NAMESPACE
         self.address = hub.route = f"{SETTINGS_HOST}:{port}"
         # Set once the Secrets have been listed.
         self.read = asyncio.Event()
-        self._hub, self._policy = hub, policy
+        self._hub, self._counts, self._policy = hub, counts, policy
         self._authority = state_folder.authority(listening.state_dir)
         self._key = state_folder.secret(listening.state_dir)
         self._secrets: dict[str, Secret] = {}
@@ -122,6 +125,7 @@ class Fleet:
         for name in before.keys() | secrets.keys():
             if before.get(name) != secrets.get(name):
                 self._update(name)
+        self._counts.keep_only(set(map(_key, self._covered.values())))
         self._hub.rename(
             ClusterNames.local(self._hub.upstream.endpoint.url).resolve(self._destinations)
         )
@@ -150,8 +154,7 @@ class Fleet:
         if (spoke := self._spokes.get(name)) and spoke.remote != remote:
             self._retire(name)
             if remote and remote.server == spoke.remote.server:
-                # New credentials are no reason to forget who has called what.
-                self._start(remote, spoke.cluster.metrics).cluster.ledger = spoke.cluster.ledger
+                self._start(remote, spoke.cluster.metrics)
 
     def _failed(self, why: str) -> None:
         log.warning("cluster_secrets_not_read", message=why)
@@ -182,7 +185,7 @@ class Fleet:
             metrics or Metrics(remote=True),
         )
         spoke = self._spokes[remote.secret] = Spoke(
-            remote, place, self._policy, self._authority, metrics
+            remote, place, self._policy, self._authority, metrics, self._counts.ledger(_key(remote))
         )
         self._metrics[title] = metrics
         self._running.add(task := start(spoke.run()))
@@ -205,12 +208,23 @@ class Fleet:
             seen = {spoke: spoke.cluster.ledger.requests for spoke in self._spokes.values()}
 
     def _reports(self) -> list[Report]:
-        """Also an empty one for each covered cluster that this controller has not connected to."""
-        empty = Ledger(time.time()).report(None, None, time.time())
         reports = (
             self._spokes[name].cluster.report()
             if name in self._spokes
-            else msgspec.structs.replace(empty, remote_cluster=remote.title)
+            else self._unconnected(remote)
             for name, remote in self._covered.items()
         )
         return sorted(reports, key=lambda report: report.remote_cluster)
+
+    def _unconnected(self, remote: RemoteCluster) -> Report:
+        """Report on a covered cluster to which this controller has no connection."""
+        return msgspec.structs.replace(
+            self._counts.ledger(_key(remote)).report(None, None, time.time()),
+            remote_cluster=remote.title,
+            has_applications=self._hub.has_applications(self._names(remote.secret)),
+        )
+
+
+def _key(remote: RemoteCluster) -> str:
+    """New credentials are no reason to forget who has called what."""
+    return f"{remote.secret} {remote.address}"

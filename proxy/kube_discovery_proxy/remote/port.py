@@ -36,13 +36,13 @@ _FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\
 async def serving(proxy: Proxy, policy: Policy, listening: Listening) -> AsyncIterator[None]:
     """Serve the port inside the block, with or without `remoteClusters`."""
     hub, listener = proxy.cluster, proxy.settings_socket
-    if not (listener and proxy.handler):
+    if not listener:
         yield
         return
     async with AsyncExitStack() as stack:
         fleet = None
         if policy.remote_clusters:
-            fleet = Fleet(hub, policy, listening, listener.getsockname()[1])
+            fleet = Fleet(hub, proxy.counts, policy, listening, listener.getsockname()[1])
         view = View(proxy.handler.answer, fleet, hub.upstream.endpoint.host, proxy.access.url)
         if fleet:
             await stack.enter_async_context(in_background(fleet.follow()))

@@ -11,6 +11,7 @@ from kube_discovery_proxy.cluster.state import Cluster, Remote
 from kube_discovery_proxy.core.errors import StatusError, UpstreamError
 from kube_discovery_proxy.core.gitops.cluster_secret import RemoteCluster
 from kube_discovery_proxy.core.policy import Policy
+from kube_discovery_proxy.core.traffic.report import Ledger
 from kube_discovery_proxy.credentials import tls
 from kube_discovery_proxy.remote import credentials
 from kube_discovery_proxy.remote.credentials import Borrowed
@@ -46,11 +47,12 @@ class Spoke:
         policy: Policy,
         authority: Authority,
         metrics: Metrics,
+        ledger: Ledger,
     ) -> None:
         http2 = place.hub.upstream.endpoint.http2
         endpoint, self._identity = credentials.reach(remote, http2=http2)
         self.remote = remote
-        self.cluster = Cluster(endpoint, policy, metrics, place)
+        self.cluster = Cluster(endpoint, policy, metrics, ledger, place)
         self.cluster.route = place.hub.route
         if isinstance(self._identity, Borrowed):
             self._identity.may_wait = lambda: self.cluster.judge.server is not None

@@ -9,6 +9,7 @@ from typing import Any
 
 import structlog
 from aiohttp import StreamReader, web
+from aiohttp.http import RawRequestMessage
 from aiohttp.http_exceptions import LineTooLong
 
 from kube_discovery_proxy.core.errors import StatusError, describe
@@ -141,7 +142,8 @@ class _Connection(web.RequestHandler):
                 self._deadline = asyncio.get_running_loop().call_later(HEAD_SECONDS, self._late)
         waiting = len(self._messages)
         super().data_received(data)
-        if len(self._messages) > waiting:  # more reads can come before its request is started
+        # A head has ended. More reads can come before its request is started.
+        if len(self._messages) > waiting and isinstance(self._messages[-1][0], RawRequestMessage):
             self._body, self._head_bytes = self._messages[-1][1], 0
 
     def request_started(self) -> None:

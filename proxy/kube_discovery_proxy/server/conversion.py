@@ -97,6 +97,7 @@ class ConversionFallback:
         assert info.api
         if info.verb == "get":
             return await self._get(info, outbound, forward)
+        self._cluster.listed_by_argo_cd(info.api)
         options = parse_qs(outbound.target.partition("?")[2])
         if info.name:
             return await forward(info, outbound)

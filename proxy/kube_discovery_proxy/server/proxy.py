@@ -8,6 +8,8 @@ from functools import partial
 
 from yarl import URL
 
+from kube_discovery_proxy.cluster import saved_counts
+from kube_discovery_proxy.cluster.saved_counts import SavedCounts
 from kube_discovery_proxy.cluster.state import Cluster
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy import Policy
@@ -32,7 +34,8 @@ class Proxy:
     cluster: Cluster
     access: Access
     metrics_url: str
-    handler: Handler | None = None
+    counts: SavedCounts
+    handler: Handler
     # The port of the context `argocd-settings`, which is left to `remote` to serve.
     settings_socket: socket.socket | None = None
 
@@ -61,7 +64,11 @@ async def running(
         prepare = partial(access.prepare, listening, endpoint, *ports)
         entry = prepare()
 
-        cluster = Cluster(endpoint, policy, metrics)
+        counts = stack.enter_context(saved_counts.opened(listening.state_dir, endpoint.url))
+        await stack.enter_async_context(
+            in_background(supervise("counts", counts.follow, metrics.loop_failed))
+        )
+        cluster = Cluster(endpoint, policy, metrics, counts.ledger(""))
         stack.push_async_callback(cluster.upstream.aclose)
         await stack.enter_async_context(in_background(cluster.follow()))
         if listening.keypair:
@@ -82,7 +89,12 @@ async def running(
 
         host, port = metrics_sockets[-1].getsockname()[:2]
         yield Proxy(
-            cluster, entry, str(URL.build(scheme="http", host=host, port=port)), handler, settings
+            cluster,
+            entry,
+            str(URL.build(scheme="http", host=host, port=port)),
+            counts,
+            handler,
+            settings,
         )
 
 

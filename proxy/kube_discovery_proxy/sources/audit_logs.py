@@ -19,9 +19,10 @@ from kube_discovery_proxy.core.coverage import Gap, Lack, Source
 from kube_discovery_proxy.core.errors import UserError
 from kube_discovery_proxy.core.policy.verdicts import Judge
 from kube_discovery_proxy.core.text import count
-from kube_discovery_proxy.core.traffic import audit_events
+from kube_discovery_proxy.core.traffic import audit_events, own_log
 from kube_discovery_proxy.core.traffic.audit import AuditLedger
 from kube_discovery_proxy.core.traffic.audit_events import Request
+from kube_discovery_proxy.core.traffic.own_log import Line
 from kube_discovery_proxy.core.traffic.report import Report
 
 # An event at level RequestResponse holds a whole object or list.
@@ -61,7 +62,9 @@ def _read_one(path: str, ledger: AuditLedger) -> Iterator[Gap]:
         text = stack.enter_context(io.TextIOWrapper(source, "utf-8-sig", errors="replace"))
         try:
             for number, request in enumerate(_requests(text), 1):
-                if request:
+                if isinstance(request, Line):
+                    ledger.add_own(request)
+                elif request:
                     ledger.add(request)
                 else:
                     skipped, first = skipped + 1, first or number
@@ -80,7 +83,7 @@ def _read_one(path: str, ledger: AuditLedger) -> Iterator[Gap]:
         yield gap(Lack.EMPTY, f"{path}: it is empty.", "Export it again, or leave it out.")
 
 
-def _requests(text: IO[str]) -> Iterator[Request | None]:
+def _requests(text: IO[str]) -> Iterator[Request | Line | None]:
     lines = filter(str.strip, iter(partial(text.readline, MAX_EVENT_CHARACTERS), ""))
     first = next(lines, "")
     values: Iterable[Any]
@@ -88,12 +91,13 @@ def _requests(text: IO[str]) -> Iterator[Request | None]:
         values = _values(first, text)
     else:
         # `oc adm node-logs` puts the node's name before each event, and CloudWatch its time.
-        values = (
-            line[line.find("{") : line.rfind("}") + 1] for line in chain([first], lines) if line
-        )
+        values = filter(None, chain([first], lines))
     for value in values:
         try:
-            yield from audit_events.requests(audit_events.from_value(value))
+            if line := own_log.line_in(value):
+                yield line
+            else:
+                yield from audit_events.requests(audit_events.from_value(value))
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             yield None
 

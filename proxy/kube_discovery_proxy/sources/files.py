@@ -1,7 +1,9 @@
 """Manifests in files and folders, and in the charts among them."""
 
+import os
 import re
 import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -33,7 +35,9 @@ _ALWAYS_OFFERED = (
     "removed. Test for the new version first, or for {}."
 )
 # Only a file that matches can hold an object that names or patches another.
-_MAY_POINT = re.compile(rb"[tT]argetRef[\"']?:|\b(?:healthChecks|patches\w*)[\"']?:")
+_MAY_POINT = re.compile(rb"(?:[tT]argetRef|healthChecks|patches\w*)[\"']?\s*:")
+# As Kustomize takes a base for a Git repository's: a URL, user@host:path, or host.tld/path.
+_REMOTE = re.compile(r"[\w:]+://|[\w.-]+@[\w.-]+:|[\w-]+(\.[\w-]+)+[/:]")
 
 # The line of a kind in a template, and a note on it.
 Placer = Callable[[Kind], tuple[int, str]]
@@ -43,7 +47,11 @@ class FileReader:
     """Finds the uses of the kinds that `wanted` picks."""
 
     def __init__(
-        self, wanted: Callable[[Kind], bool], target: Release, ignore: Sequence[str] = ()
+        self,
+        wanted: Callable[[Kind], bool],
+        target: Release,
+        ignore: Sequence[str],
+        allows_empty: bool,
     ) -> None:
         self.found: list[Occurrence] = []
         self.coverage = Coverage()
@@ -55,7 +63,9 @@ class FileReader:
         # It is given each chart with a finding, as it was rendered, and those findings.
         self.on_chart: Callable[[Path, Rendered, list[Occurrence]], None] = lambda *_: None
         self.stdin = b""
-        self._wanted, self._target = wanted, target
+        # Every group that a manifest names.
+        self.groups: set[str] = set()
+        self._wanted, self._target, self._allows_empty = wanted, target, allows_empty
         self._miss = partial(self.coverage.miss, Source.FILES)
         self._has_objects = False
         self._unrendered: set[Path] = set()
@@ -73,12 +83,18 @@ class FileReader:
                 self._chart(path)
         for path, name in self._inputs:
             base = path.parent / name
-            if not (self.walk.has_seen(base) or self.walk.is_ignored(base)):
-                self._outside(
-                    path, f"its base {clip(without_passwords(name))} is not among the paths"
-                )
+            where = f"its base {clip(without_passwords(name))}"
+            if self.walk.has_seen(base) or self.walk.is_ignored(base):
+                continue
+            if _REMOTE.match(name) and not os.path.lexists(base):
+                self.coverage.notes.append(f"{path}: {where} is remote. {_build(path)}")
+            else:
+                self._miss(Lack.PARTIAL, f"{path}: {where} is not among the paths.", _build(path))
         self.is_empty = not (self._has_objects or self.coverage.gaps or self.coverage.ignored)
-        if self.is_empty:
+        self.is_empty &= not self.coverage.notes
+        if self.is_empty and self._allows_empty:
+            self.coverage.notes.append("No manifest was found.")
+        elif self.is_empty:
             self._miss(Lack.EMPTY, "No manifest was found.", "Check the paths or the pipe.")
 
     def _file(self, path: Path) -> None:
@@ -100,9 +116,10 @@ class FileReader:
                 Lack.TOO_LARGE, f"{source}: larger than {MAX_FILE_BYTES >> 20} MiB", "Split it."
             )
             return
-        is_manifest = manifests.is_text_manifest(data)
         try:
-            if is_manifest:
+            if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # the quick looks below read UTF-8
+                data = Text.of(data).text.encode()
+            if is_manifest := manifests.is_text_manifest(data):
                 self._objects(data, source, place)
             if source.endswith(kustomization.NAMES):
                 self._kustomization(Path(source), Text.of(data))
@@ -135,6 +152,7 @@ class FileReader:
                 self.found.append(Occurrence(kind, name, source, Origin.FILE, line, note))
 
     def _concerns(self, kind: Kind) -> bool:
+        self.groups.add(kind.group)
         return self._wanted(kind) or bool(manifests.misspells(kind))
 
     def _pointers(self, text: Text, source: str, place: Placer | None) -> None:
@@ -156,7 +174,7 @@ class FileReader:
             (path, name) for name in inputs if not self.walk.has_seen(path.parent / name)
         ]
         if settings["helmCharts"].value:
-            self._outside(path, "its helmCharts are not rendered")
+            self.coverage.notes.append(f"{path}: its helmCharts are not rendered. {_build(path)}")
         for selector, kind in self._old(list(pointers.selectors(pointers.patches_in(settings)))):
             self._reference(kind, selector, str(path), text.line(0, selector.place.path))
 
@@ -168,11 +186,6 @@ class FileReader:
     def _reference(self, kind: Kind, selector: pointers.Selector, source: str, line: int) -> None:
         name = f"{selector.name} (a reference)".lstrip()
         self.found.append(Occurrence(kind, name, source, Origin.REFERENCE, line))
-
-    def _outside(self, path: Path, what: str) -> None:
-        self._miss(
-            Lack.PARTIAL, f"{path}: {what}.", f"Pipe `kustomize build {path.parent}` into `scan -`."
-        )
 
     def _chart(self, chart: Path) -> None:
         """If helm cannot render it, its files are read as they are."""
@@ -199,6 +212,10 @@ class FileReader:
                 self._parse(text, str(chart / name), partial(place, chart / name))
         if self.found[before:]:
             self.on_chart(chart, rendered, self.found[before:])
+
+
+def _build(kustomization: Path) -> str:
+    return f"Pipe `kustomize build {kustomization.parent}` into `scan -`."
 
 
 def _tested_by(chart: Path) -> set[str | None]:

@@ -1,5 +1,6 @@
 """Helm's releases, as it stores them in Secrets or ConfigMaps. Only their manifests are read."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,11 +9,12 @@ import msgspec
 import yaml
 
 from kube_discovery_proxy.core import manifests
-from kube_discovery_proxy.core.coverage import Lack, Source
+from kube_discovery_proxy.core.coverage import Coverage, Lack, Source
 from kube_discovery_proxy.core.manifests import Manifest
 from kube_discovery_proxy.core.plan import release_record
 from kube_discovery_proxy.core.plan.release_record import RecordError
 from kube_discovery_proxy.core.plan.usage import Occurrence, Origin, Revision, Usage
+from kube_discovery_proxy.core.text import clip
 from kube_discovery_proxy.sources import objects
 from kube_discovery_proxy.upstream.client import Upstream
 
@@ -40,16 +42,27 @@ class _Revision(NamedTuple):
 
 async def read(upstream: Upstream, usage: Usage, namespaces: Sequence[str]) -> None:
     query = {"labelSelector": "owner=helm", "limit": PAGE_SIZE}
+    driver = os.environ.get("HELM_DRIVER", "").lower()
+    named = f"{driver.removesuffix('s')}s"
+    if driver not in ("", "memory") and named not in RESOURCES:
+        message = f"HELM_DRIVER is {clip(driver)}, and only Secrets and ConfigMaps can be read."
+        remedy = "Pipe `helm get manifest` of each release into `scan -`."
+        usage.coverage.miss(Source.HELM_RELEASES, Lack.PARTIAL, message, remedy)
     for resource in RESOURCES:
+        # If the driver is known to be the other one, these hold no release of this user's.
+        coverage = Coverage() if named in RESOURCES and named != resource else usage.coverage
         revisions: defaultdict[tuple[str, str], list[_Revision]] = defaultdict(list)
         listed = objects.Listed(
             "", "v1", resource, Source.HELM_RELEASES, "which hold Helm releases", query
         )
-        async for item in objects.read(upstream, listed, _Stored, usage.coverage, namespaces):
+        async for item in objects.read(upstream, listed, _Stored, coverage, namespaces):
             name = item.metadata.namespace, item.metadata.labels.get("name", "")
             revisions[name].append(_revision(item, usage, in_secret=resource == "secrets"))
         for name, stored in revisions.items():
+            usage.drivers.setdefault(name, []).append(resource)
             _record(name, sorted(stored), usage)
+        if coverage is not usage.coverage:
+            usage.coverage.notes += coverage.not_read
 
 
 def _record(release: tuple[str, str], revisions: list[_Revision], usage: Usage) -> None:
@@ -65,7 +78,7 @@ def _record(release: tuple[str, str], revisions: list[_Revision], usage: Usage) 
     else:
         usage.coverage.count(Source.HELM_RELEASES)
         usage.release_names.add(release)
-    usage.revisions[release] = [
+    usage.revisions[release] = usage.revisions.get(release, []) + [
         Revision(
             each.number, frozenset(m.kind for m in each.found), any(each is c for c in current)
         )

@@ -8,11 +8,11 @@ from urllib.parse import quote
 
 import msgspec
 
-from kube_discovery_proxy.core.coverage import Coverage, Lack, Source
+from kube_discovery_proxy.core.coverage import Coverage, Gap, Lack, Source
 from kube_discovery_proxy.core.errors import UpstreamError
 from kube_discovery_proxy.core.gitops import cluster_secret
 from kube_discovery_proxy.core.gitops.cluster_secret import Secret
-from kube_discovery_proxy.core.gitops.destination import ClusterNames
+from kube_discovery_proxy.core.gitops.destination import ClusterNames, Destination
 from kube_discovery_proxy.core.plan import callers
 from kube_discovery_proxy.core.plan.crds import Crd
 from kube_discovery_proxy.core.plan.usage import Usage
@@ -113,6 +113,21 @@ async def read_request_counts(upstream: Upstream, usage: Usage, judge: Judge) ->
 
 async def read_names(hub: Upstream, usage: Usage, context: str) -> None:
     """Learn from the hub's cluster Secrets what it calls the cluster at `usage.url`."""
+    found, gaps = await _destinations(hub)
+    # `argocd cluster add` names a cluster after its context, and may reach it at another address.
+    servers = (usage.url, *(each.server for each in found if each.name == context))
+    usage.names = ClusterNames(servers) if gaps else ClusterNames(servers).resolve(found)
+    usage.coverage.gaps += gaps
+
+
+async def read_own_names(upstream: Upstream, usage: Usage) -> None:
+    """The same for the hub itself. Without them, only a destination by name becomes a gap."""
+    found, gaps = await _destinations(upstream)
+    if not gaps:
+        usage.names = usage.cluster.resolve(found)
+
+
+async def _destinations(hub: Upstream) -> tuple[list[Destination], list[Gap]]:
     for namespace in ("", hub.endpoint.namespace or cluster_secret.DEFAULT_NAMESPACE):
         tried = Coverage()
         found = [
@@ -120,7 +135,4 @@ async def read_names(hub: Upstream, usage: Usage, context: str) -> None:
         ]
         if not tried.gaps:
             break
-    # `argocd cluster add` names a cluster after its context, and may reach it at another address.
-    servers = (usage.url, *(each.server for each in found if each.name == context))
-    usage.names = ClusterNames(servers) if tried.gaps else ClusterNames(servers).resolve(found)
-    usage.coverage.gaps += tried.gaps
+    return found, tried.gaps

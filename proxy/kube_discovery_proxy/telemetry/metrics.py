@@ -62,6 +62,7 @@ class Metrics:
         self, dropped_log_lines: Callable[[], int] = lambda: 0, *, remote: bool = False
     ) -> None:
         prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.dropped_log_lines = dropped_log_lines
         # The cluster sets this.
         self.snapshot: Callable[[], Snapshot] = Snapshot
         # By the value of `remote_cluster`. With None, no series has that label.

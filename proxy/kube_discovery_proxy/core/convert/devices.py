@@ -1,7 +1,7 @@
 """Dynamic resource allocation, before v1beta2 gave it today's shape."""
 
 from kube_discovery_proxy.core.api import Kind
-from kube_discovery_proxy.core.convert.edits import At, Edit
+from kube_discovery_proxy.core.convert.edits import At, Edit, Remove
 
 
 def claim(item: At, old: Kind) -> list[Edit]:
@@ -9,10 +9,14 @@ def claim(item: At, old: Kind) -> list[Edit]:
     spec = item["spec.spec" if old.kind == "ResourceClaimTemplate" else "spec"]
     if spec["controller"]:
         raise spec["controller"].refuse("has no equivalent; a driver now publishes ResourceSlices")
-    edits = []
+    edits: list[Edit] = []
     for request in spec["devices.requests"]:
         for field in request:
-            if (key := str(field.path[-1])) not in ("name", "firstAvailable"):
+            if (key := str(field.path[-1])) in ("name", "firstAvailable"):
+                continue
+            if request["firstAvailable"].value and field.value in (None, "", [], 0):
+                edits.append(Remove(field.path))  # as Go writes it; `exactly` may not be beside it
+            else:
                 edits += field.move(request["exactly"].child(key))
     return edits
 

@@ -19,6 +19,8 @@ class Goal:
     # Whether a kind is to be left behind.
     picks: Callable[[Kind], bool]
     target: Release
+    # Whether the steps were taken that keep Helm and Flux from deleting what changes its group.
+    allows_group_change: bool = False
 
     def replacement(self, old: Kind) -> Kind:
         return convert.replacement(old, self.target)
@@ -86,3 +88,20 @@ def moves_group(change: Change) -> bool:
     """Helm and Flux then take it for another object, and delete it under its old name."""
     is_object = change.new is not None and not change.is_reference
     return is_object and lifecycle.BY_KIND.get(change.old) in lifecycle.TWINS
+
+
+def unless_deleted(change: Change, goal: Goal, by: str) -> Change:
+    """Refuse a change of group, with the steps that keep Helm or Flux from deleting the object."""
+    if goal.allows_group_change or not moves_group(change):
+        return change
+    release = lifecycle.removed_in(lifecycle.BY_KIND[change.old])
+    steps = {
+        "Helm": f"first run `migrate releases -t {release} --write` on each cluster where Helm or "
+        "Flux has installed the chart (Argo CD needs no step)",
+        "Flux": "first annotate it with kustomize.toolkit.fluxcd.io/prune=disabled in Git, and let "
+        "that sync (the annotation can go again after the next sync)",
+    }
+    return change.refused(
+        f"it moves to another group, and {by} would delete it under its old name; {steps[by]}, "
+        "and then give --allow-group-change"
+    )

@@ -31,8 +31,13 @@ def priority_level(item: At, old: Kind) -> list[Edit]:
     limited = item["spec.limited"]
     new = limited["nominalConcurrencyShares"]
     shares = new if old.version == "v1beta3" else limited["assuredConcurrencyShares"]
-    is_default = shares.value == 0 and not item["metadata.annotations"].child(_KEEPS_ZERO)
-    edits: list[Edit] = [Set(shares.path, 30)] if is_default else []
+    mark = item["metadata.annotations"].child(_KEEPS_ZERO)
+    is_marked = _KEEPS_ZERO in (item["metadata.annotations"].value or ())
+    edits: list[Edit] = [Remove(mark.path)] if is_marked else []  # v1 refuses it, and keeps a 0
+    if is_marked and old.version == "v1beta3":
+        edits += shares.default(0) if limited else []
+    elif shares.value == 0:
+        edits.append(Set(shares.path, 30))
     return edits + ([] if shares is new else shares.move(new))
 
 

@@ -1,5 +1,6 @@
 """What the status of a GitOps application tells: Argo CD's Applications, and Flux's equivalents."""
 
+import hashlib
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from kube_discovery_proxy.core.gitops.destination import LOCAL_SERVER, ClusterNa
 _COMPARISON_ERRORS = ("ComparisonError", "InvalidSpecError", "UnknownError")
 _NOT_COMPARED = "not compared yet"
 NO_INVENTORY = "no inventory"
+_MAX_RELEASE_NAME = 53
 
 # An object's kind, namespace and name.
 Object = tuple[Kind, str, str]
@@ -228,6 +230,7 @@ class _FluxSpec(Struct, rename="camel"):
     release_name: str = ""
     target_namespace: str = ""
     storage_namespace: str = ""
+    suspend: bool = False
 
 
 class _FluxEntry(Struct, gc=False):
@@ -284,6 +287,8 @@ class HelmRelease(_Flux):
         """The namespace and the name of its Helm release."""
         spec, own = self.spec, self.metadata
         name = spec.release_name or "-".join(filter(None, (spec.target_namespace, own.name)))
+        if len(name) > _MAX_RELEASE_NAME:  # as helm-controller shortens it
+            name = f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
         return spec.storage_namespace or own.namespace, name
 
 

@@ -35,6 +35,8 @@ class ClusterNames:
         """None for a name that may or may not be this cluster's."""
         if destination.server:
             return _address(destination.server) in map(_address, self.servers)
+        if not destination.name:  # its spec could not be read
+            return None
         if destination.name in self.names:
             return True
         return False if self.resolved or destination.name == LOCAL_NAME else None

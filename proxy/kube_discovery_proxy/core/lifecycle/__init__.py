@@ -57,6 +57,8 @@ STABLE = {
     for row in _rows("stable.tsv")
     for kind in row["kinds"].split(",")
 }
+# An API that is newer than the table cannot be removed before this release has passed.
+LAST_REMOVAL = max(row.removed_in for row in TABLE.values() if row.removed_in)
 # This release removed the last beta API that was on by default.
 _LAST_DEFAULT_BETA = Release(1, 32)
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from kube_discovery_proxy import NAME
 from kube_discovery_proxy.core.api import Kind, api_version
 from kube_discovery_proxy.core.coverage import Coverage, Outcome, Source
 from kube_discovery_proxy.core.plan import callers, charts, crds, effects, gaps
@@ -20,7 +19,7 @@ from kube_discovery_proxy.core.plan.effects import Change as Change
 from kube_discovery_proxy.core.plan.effects import Sweep as Sweep
 from kube_discovery_proxy.core.plan.usage import Origin, Usage
 from kube_discovery_proxy.core.plan.uses import Use as Use
-from kube_discovery_proxy.core.plan.uses import is_removed, judge_use, remedy_for_release
+from kube_discovery_proxy.core.plan.uses import is_removed, judge_use, remedy
 from kube_discovery_proxy.core.policy import Mode, Policy, advice, hiding_less, stuck
 from kube_discovery_proxy.core.policy import file as policyfile
 from kube_discovery_proxy.core.policy.hiding_less import Notice
@@ -75,10 +74,10 @@ class Plan(msgspec.Struct):
     skipped: int = 0
     stale_owners: list[StaleOwners] = []
     old_revisions: list[OldRevisions] = []
-
-    @property
-    def release_migration(self) -> str:
-        return f"{NAME} migrate releases -t {self.target} --write"
+    # The apiserver's URL, and the context that led to it.
+    cluster: str = ""
+    # The command that mends Helm's records.
+    release_migration: str = ""
 
     @property
     def blockers(self) -> int:
@@ -86,16 +85,13 @@ class Plan(msgspec.Struct):
         return (
             len(self.sweeps)
             + sum(use.blocks for use in self.uses)
-            + sum(stored.blocks for stored in self.stored_versions)
+            + len(
+                {s.crd for s in self.stored_versions if s.blocks}
+                | {s.crd for s in self.stale_owners if s.blocks}
+            )
             + len({count.api for count in self.request_counts if count.blocks})
             + len({each.api for each in self.stuck_applications} - {use.api for use in self.uses})
             + sum(test.breaks for test in self.chart_tests or ())
-        )
-
-    @property
-    def notes(self) -> list[str]:
-        return [f"Applications for other clusters were skipped: {self.skipped}."] * bool(
-            self.skipped
         )
 
     @property
@@ -108,7 +104,7 @@ class Plan(msgspec.Struct):
     def deprecated(self) -> bool:
         others = any(not count.kubernetes_own for count in self.request_counts)
         uses = any(use.deprecated for use in self.uses)
-        return bool(uses or others or self.called or self.stored_versions)
+        return bool(uses or others or self.called or self.stored_versions or self.stale_owners)
 
 
 def make(judge: Judge, usage: Usage, metrics: str) -> Plan:
@@ -138,15 +134,18 @@ def make(judge: Judge, usage: Usage, metrics: str) -> Plan:
         skipped=usage.remote,
         stale_owners=usage.stale_owners,
         old_revisions=list(_old_revisions(judge, usage)),
-        stored_versions=list(crds.stored_versions(judge, usage.crds)),
+        stored_versions=list(crds.stored_versions(judge, usage.crds, usage.invocation)),
+        cluster=usage.invocation.cluster,
+        release_migration=usage.invocation.migrate_releases(judge.target),
         request_counts=usage.request_counts,
         stuck_applications=stuck.find(judge, needs, usage.dependents, usage.cluster),
     )
     if usage.charts:
         plan.chart_tests = list(charts.judged(judge, enforcing(judge), usage.charts))
-    plan.coverage = usage.coverage.with_gaps(*gaps.of(judge, usage, plan.called))
+    plan.coverage = usage.coverage.with_gaps(*gaps.of(judge, usage))
+    plan.coverage.notes += gaps.notes(judge, usage)
     plan.coverage.count(Source.APPLICATIONS, usage.applications)
-    plan.not_read = [*plan.coverage.not_read, *plan.notes]
+    plan.not_read = plan.coverage.not_read
     plan.blocked = plan.blockers > 0
     plan.outcome = plan.coverage.outcome(blocked=plan.blocked)
     return plan
@@ -161,7 +160,7 @@ def _uses(judge: Judge, usage: Usage) -> Iterator[Use]:
         for kind, places in sorted(found.items()):
             if use := judge_use(judged_by, kind, places, deprecated):
                 use.found_in = origin
-                use.remedy = remedy_for_release(kind, use) if origin is Origin.RELEASE else ""
+                use.remedy = remedy(judge, kind, use, in_release=origin is Origin.RELEASE)
                 yield use
 
 

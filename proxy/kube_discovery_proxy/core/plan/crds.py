@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec import Struct, field
 
-from kube_discovery_proxy import NAME
 from kube_discovery_proxy.core.api import Api, Kind
 from kube_discovery_proxy.core.lifecycle import Lifecycle
+from kube_discovery_proxy.core.plan.invocation import Invocation
 from kube_discovery_proxy.core.policy.verdicts import Judge
 from kube_discovery_proxy.core.traffic import flagging
 from kube_discovery_proxy.core.traffic.flagging import Flag
@@ -80,6 +80,14 @@ class Crd(Struct):
         flag = flagging.flag(judge, self.api(version), Lifecycle(kind) if marked else None, kind)
         return flag if flag and (marked or flag.removed_by or flag.vendor_release) else None
 
+    def blocks(self, judge: Judge, versions: Iterable[str]) -> bool:
+        """Whether an owner in one of these versions breaks server-side apply, now or soon."""
+        return any(
+            version not in [each.name for each in self.spec.versions]
+            or judge.is_removed(self.api(version), self.spec.names.kind)
+            for version in versions
+        )
+
     def lasting(self, judge: Judge) -> list[str]:
         """The versions that an owner in `managedFields` may go on naming."""
         return [v for v in self.served if v == self.storage or not self.ending(judge, v)]
@@ -107,10 +115,10 @@ class StaleOwners(msgspec.Struct):
     # Whether one of them is gone already.
     broken: bool
     steps: list[str]
-
-
-def migration_of(crd: Crd) -> list[str]:
-    return [f"{NAME} migrate crds {crd.name} --write"]
+    # True if one is gone, or if `removals` lists it.
+    blocks: bool = False
+    # The first of those objects, each with the managers who wrote it in such a version.
+    writers: dict[str, list[str]] = {}
 
 
 def deprecated_kinds(crds: Iterable[Crd]) -> set[Kind]:
@@ -118,12 +126,15 @@ def deprecated_kinds(crds: Iterable[Crd]) -> set[Kind]:
     return {Kind(s.group, v.name, s.names.kind) for s in specs for v in s.versions if v.deprecated}
 
 
-def stored_versions(judge: Judge, crds: Iterable[Crd]) -> Iterator[StoredVersion]:
+def stored_versions(
+    judge: Judge, crds: Iterable[Crd], invocation: Invocation
+) -> Iterator[StoredVersion]:
     for crd in crds:
         for version in crd.status.stored_versions or ():
             if flag := crd.ending(judge, version):
                 message = f"{flag.finding}, and the CRD's status.storedVersions still holds it"
-                steps = [STORE_ANOTHER] if (waits := crd.storage == version) else migration_of(crd)
+                waits = crd.storage == version
+                steps = [STORE_ANOTHER if waits else invocation.migrate_crd(crd.name)]
                 yield StoredVersion(crd.name, version, bool(flag.removed_by), message, steps, waits)
 
 

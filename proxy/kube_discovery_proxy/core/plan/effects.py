@@ -10,7 +10,7 @@ from kube_discovery_proxy.core.gitops.dependents import Needs
 from kube_discovery_proxy.core.plan.uses import effect
 from kube_discovery_proxy.core.policy.verdicts import Cause, Judge, State
 
-_TWIN_RISK = "Argo CD can prune the live objects under their new name; let the mode hide a twin."
+_TWIN_RISK = "Argo CD can prune the live objects under their new name; turn protectCharts on."
 
 
 class Change(msgspec.Struct):
@@ -35,19 +35,21 @@ class Sweep(msgspec.Struct):
 
 
 def changes(judge: Judge) -> Iterator[Change]:
+    # A chart entry leads Argo CD to the live object, which it then does not take for another.
+    risk = "" if judge.policy.protect_charts else _TWIN_RISK
     for group in judge.catalog:
         for version, (listed, verdicts) in judge.group(group).items():
             if not listed and not verdicts:
                 rule = judge.policy.excluding(group, version)
                 reason = f"exclude: {rule.text}" if rule else "not preferred (strict)"
                 risky = rule and any(api[:2] == (group, version) for api in lifecycle.TWINS)
-                warning = _TWIN_RISK if risky else ""
+                warning = risk if risky else ""
                 yield Change(group, version, "*", "*", State.HIDDEN, reason, warning)
             for name, verdict in verdicts.items():
                 if verdict.state is not State.SHOWN:
                     api = Api(group, version, name)
                     risky = verdict.hidden and verdict.by_rule and judge.is_twin(api)
-                    warning = _TWIN_RISK if risky else ""
+                    warning = risk if risky else ""
                     yield Change(*api, judge.kind(api), verdict.state, verdict.reason, warning)
 
 
@@ -82,6 +84,8 @@ def _sweep(judge: Judge, needs: Needs, picked: Api, offered: list[Api]) -> Itera
     if not judge.is_removed(picked, kind):
         return
     removed = [api for api in offered if judge.is_removed(api, kind)]
+    if picked not in lifecycle.TABLE and len(removed) == len(offered):
+        return  # the vendor's next release brings the version that a sweep then takes
     warnings = []
     if not judge.policy.filters:
         warnings.append("Mode observe hides nothing, so choose another mode first.")
@@ -92,8 +96,10 @@ def _sweep(judge: Judge, needs: Needs, picked: Api, offered: list[Api]) -> Itera
         warnings.append(f"It is shown for `{verdict.reason}`. Sync that without it, and restart.")
     elif user := _user(needs, removed, kind):
         removed = []
+        is_gone_for_good = picked in lifecycle.TABLE and not lifecycle.TABLE[picked].replacement
+        step = "Take it out of" if is_gone_for_good else "Move it to another version in"
         warnings.append(
-            f"An `exclude` would stop the syncs of {user}, which has that kind. Take it out of "
+            f"An `exclude` would stop the syncs of {user}, which has that kind. {step} "
             "each application, in Git or by a chart value, let them sync, and plan again."
         )
     elif len(removed) == len(offered) and not judge.is_twin(picked):

@@ -23,6 +23,7 @@ from kube_discovery_proxy.core.gitops.destination import ClusterNames, Destinati
 from kube_discovery_proxy.core.plan.callers import RequestCount
 from kube_discovery_proxy.core.plan.charts import ChartReading
 from kube_discovery_proxy.core.plan.crds import Crd, StaleOwners
+from kube_discovery_proxy.core.plan.invocation import Invocation
 
 
 class Origin(StrEnum):
@@ -67,6 +68,7 @@ class Usage:
 
     url: str
     detailed: Callable[[Kind], bool] = lambda kind: False
+    invocation: Invocation = field(default_factory=Invocation)
     applications: int = 0
     # Every kind in use, with one source that uses it.
     kinds: dict[Kind, str] = field(default_factory=dict)
@@ -93,10 +95,16 @@ class Usage:
     release_names: set[tuple[str, str]] = field(default_factory=set)
     # The same for each HelmRelease that has no inventory, so that its release must stand in.
     stand_ins: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # The HelmRelease that owns each such release, if it is not suspended.
+    reconciled: dict[tuple[str, str], str] = field(default_factory=dict)
+    # Every group that an application or a Helm release names.
+    groups: set[str] = field(default_factory=set)
     crds: list[Crd] = field(default_factory=list)
     stale_owners: list[StaleOwners] = field(default_factory=list)
     # By the namespace and name of each Helm release: its revisions that have a detailed kind.
     revisions: dict[tuple[str, str], list[Revision]] = field(default_factory=dict)
+    # For each release: whether it is stored in secrets, in configmaps, or in both.
+    drivers: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     request_counts: list[RequestCount] = field(default_factory=list)
     # If it is a list, it gathers the applications that may render a chart.
     charted: list[Charted] | None = None
@@ -124,15 +132,19 @@ class Usage:
             title = item.title
             if isinstance(item, HelmRelease) and item.error == NO_INVENTORY:
                 self.stand_ins[title] = item.release
+            if isinstance(item, HelmRelease) and not item.spec.suspend:
+                self.reconciled[item.release] = title
             if self.charted is not None and item.renderer is not Renderer.PLAIN:
                 sources = list(item.sources()) if isinstance(item, Application) else []
                 self.charted.append(Charted(title, sources, item.settings_namespace))
             for kind, namespace, name in dict.fromkeys(_manifests(item)):
                 self.kinds.setdefault(kind, title)
+                self.groups.add(kind.group)
                 if ours and self.detailed(kind):
                     self.record(Occurrence(kind, object_name(namespace, name), title))
 
     def record(self, use: Occurrence) -> None:
+        self.groups.add(use.kind.group)
         places = self.releases if use.origin is Origin.RELEASE else self.objects
         places[use.kind].setdefault(use.source, []).append(use.object)
 

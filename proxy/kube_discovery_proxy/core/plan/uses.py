@@ -12,13 +12,14 @@ from kube_discovery_proxy.core.release import reached
 from kube_discovery_proxy.core.traffic import flagging
 from kube_discovery_proxy.core.traffic.flagging import Status
 
-_STORED_MANIFEST = (
+STORED_MANIFEST = (
     "Once it is gone, the manifest that Helm has stored fails `helm upgrade`, even after the chart "
-    "is fixed. Mend the record with `migrate releases`, and from then on upgrade only with a fixed "
-    "chart."
+    "is fixed. First mend the record with the command below, and then fix the chart."
 )
-_SAME_OBJECT = (
-    "Keep that order, or Helm takes the old group's object for another one, and deletes it."
+_NEWER_FIRST = (
+    "This cluster serves no version to move it to. Keep its objects, and first install a release "
+    "of the vendor's that serves a newer version beside this one. If there is none, follow the "
+    "vendor's upgrade notes."
 )
 _TWIN_IN_RELEASE = (
     "Helm takes the old group's object for another one, and deletes it under both names. Annotate "
@@ -98,13 +99,16 @@ def is_removed(judge: Judge, kind: Kind) -> bool:
     return use is not None and use.problem == "removed"
 
 
-def remedy_for_release(kind: Kind, use: Use) -> str:
-    is_twin = lifecycle.BY_KIND.get(kind) in lifecycle.TWINS
+def remedy(judge: Judge, kind: Kind, use: Use, *, in_release: bool) -> str:
+    """Say what to do besides rewriting it. Only Kubernetes' own kinds are known to go for good."""
+    is_own = kind in lifecycle.BY_KIND
     if use.problem != "removed":
-        return _TWIN_IN_RELEASE * is_twin
-    if not use.replacement:
-        return _NO_REPLACEMENT
-    return f"{_STORED_MANIFEST} {_SAME_OBJECT}" if is_twin else _STORED_MANIFEST
+        return _TWIN_IN_RELEASE * (in_release and lifecycle.BY_KIND.get(kind) in lifecycle.TWINS)
+    if not (is_own or (use.replacement and judge.serves(lifecycle.parse_kind(use.replacement)))):
+        return _NEWER_FIRST
+    if not in_release:
+        return ""
+    return STORED_MANIFEST if use.replacement else _NO_REPLACEMENT
 
 
 def effect(judge: Judge, api: Api, kind: str = "") -> Verdict:

@@ -37,7 +37,7 @@ class Policy:
     target_version: Release | None = None
     exclude: tuple[Rule, ...] = ()
     keep: tuple[Rule, ...] = ()
-    keep_in_use: bool = False
+    keep_in_use: bool = True
     deny: Deny = Deny.NONE
     removals: tuple[Removal, ...] = ()
     protect_charts: bool = True

@@ -52,13 +52,8 @@ class PolicyError(UserError):
         super().__init__("\n  ".join(["the policy has mistakes:", *self.mistakes]))
 
 
-def read(
-    data: bytes, source: str, flags: Mapping[str, Sequence[str]] = {}, *, keep_in_use: bool = False
-) -> Policy:
-    """The policy of a file and of flags, which are keyed like the file. Reports all mistakes.
-
-    `keep_in_use` holds where neither of them says.
-    """
+def read(data: bytes, source: str, flags: Mapping[str, Sequence[str]] = {}) -> Policy:
+    """The policy of a file and of flags, which are keyed like the file. Reports all mistakes."""
     if len(data) > MAX_BYTES:
         raise UserError(f"{source}: larger than {MAX_BYTES >> 20} MiB; use globs to shorten it")
     reader = Reader()
@@ -81,13 +76,12 @@ def read(
         in_flags = from_flag(key, flags.get(key, ()), _parse_rules)
         return (*in_file, *chain.from_iterable(in_flags))
 
-    keeps = setting("keepInUse", yamlfile.boolean)
     policy = Policy(
         mode=setting("mode", _choice(Mode)) or Mode.PREFERRED,
         target_version=setting("targetVersion", _target),
         exclude=rule_list("exclude", _ARGO_KEY),
         keep=rule_list("keep"),
-        keep_in_use=keep_in_use if keeps is None else keeps,
+        keep_in_use=setting("keepInUse", yamlfile.boolean) is not False,
         deny=setting("deny", _choice(Deny)) or Deny.NONE,
         removals=tuple(_removals(reader, fields.get("removals"))),
         protect_charts=setting("protectCharts", yamlfile.boolean) is not False,
@@ -127,7 +121,7 @@ def write(policy: Policy) -> str:
     shown = {
         key: value
         for key, value in as_document(policy).items()
-        if value != defaults[key] or key in ("mode", "keep", "deny")
+        if value != defaults[key] or key in ("mode", "keep", "keepInUse", "deny")
     }
     return yaml.safe_dump(shown, sort_keys=False)
 

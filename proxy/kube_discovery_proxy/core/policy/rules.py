@@ -70,6 +70,9 @@ class Rule:
     def applies_to(self, urls: Iterable[str]) -> bool:
         return self._clusters is None or any(map(self._clusters.match, urls))
 
+    def names_group(self, group: str) -> bool:
+        return any(glob.match(group) for glob, _ in self._apis)
+
     def touches(self, group: str, version: str) -> bool:
         """Whether the rule could match some resource of this version."""
         return any(g.match(group) and v.match(version) for g, v in self._apis)

@@ -45,6 +45,8 @@ def cure(judge: Judge, kind: Kind) -> str:
         if version := judge.picked(group, api.resource):
             other = clip(str(Kind(group, version, kind.kind)))
             return f"Write it as {other}, in Git or by a chart value."
+    if api not in lifecycle.TABLE and judge.is_removed(api, kind.kind):
+        return f"Add {clip(str(kind))} to `keep`, until the vendor serves a version to move it to."
     entry = json.dumps({"apiGroups": [clip(kind.group)], "kinds": [clip(kind.kind)]})
     return (
         "Stop rendering it, in Git or by a chart value, or add this entry to resource.exclusions "

@@ -190,6 +190,14 @@ class Judge:
         unserved = lifecycle.BY_KIND.get(kind, Api(kind.group, kind.version, ""))
         return Api(kind.group, kind.version, name) if name else unserved
 
+    def serves(self, kind: Kind) -> bool:
+        """Whether the server may serve this kind. A version that could not be read may."""
+        versions = (v for v in self.catalog.get(kind.group, ()) if v.name == kind.version)
+        return any(
+            v.resources is None or kind.kind in [r.kind for r in v.resources.values()]
+            for v in versions
+        )
+
     def removal(self, api: Api, kind: str) -> Removal | None:
         return next((r for r in self.policy.removals if r.api.matches(*api, kind)), None)
 

@@ -1,8 +1,10 @@
 """The shapes in which the apiserver, GKE, EKS and AKS hand out audit events."""
 
+import json
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,12 +18,14 @@ from kube_discovery_proxy.core.traffic.request import RequestInfo, classify
 _GRPC_CODES = {5: 404, 7: 403, 16: 401}
 # Any other time is a damaged one, to which a cloud's window could not even be added.
 _YEARS = range(1971, 3000)
+_NEXT_KEY = re.compile(r'\s*[{,]\s*"(\w+)"\s*:\s*')
 # The columns of Azure's table AKSAudit, by the fields of an event. Its CLI prints each as text.
 _AKS_COLUMNS = {
     "auditID": "AuditId",
     "stage": "Stage",
     "verb": "Verb",
     "userAgent": "UserAgent",
+    "requestURI": "RequestUri",
     "requestReceivedTimestamp": "RequestReceivedTime",
 }
 _AKS_JSON_COLUMNS = {
@@ -82,6 +86,7 @@ class Entry(Struct, rename="camel"):
 
     audit_id: str = field(default="", name="auditID")
     stage: str = ""
+    request_uri: str = field(default="", name="requestURI")
     verb: str = ""
     user: _User | None = None
     impersonated_user: _User | None = None
@@ -104,6 +109,8 @@ class Entry(Struct, rename="camel"):
     log_s: str = field(default="", name="log_s")
     category: str = ""
     aks_category: str = field(default="", name="Category")
+    time: str = ""
+    time_generated: str = field(default="", name="TimeGenerated")
 
 
 DECODER = msgspec.json.Decoder(Entry)
@@ -116,7 +123,8 @@ class Request(NamedTuple):
     # None if the answer is not known yet.
     code: int | None
     annotations: dict[str, str]
-    time: float
+    # None if that part of the event was cut off.
+    time: float | None
     # From a log that leaves gets and lists out.
     without_reads: bool = False
 
@@ -127,7 +135,7 @@ def requests(entry: Entry) -> Iterator[Request | None]:
         for item in entry.items:
             yield from requests(item)
     elif text := entry.message or entry.log_s or (entry.properties and entry.properties.log):
-        inner = _request(DECODER.decode(text))
+        inner = _request(_decoded(text), _time_of_envelope(entry))
         without = (entry.category or entry.aks_category) in _AKS_ADMIN_LOG
         yield inner and inner._replace(without_reads=without)
     else:
@@ -136,39 +144,78 @@ def requests(entry: Entry) -> Iterator[Request | None]:
 
 def from_value(value: Any) -> Entry:
     """An event as text, a row of AKSAudit, or anything that `DECODER` takes."""
+    if isinstance(value, str) and '"RequestUri"' in value:
+        value = _whole_fields(value[value.find("{") :])
     if isinstance(value, str):
-        return DECODER.decode(value)
-    if isinstance(value, dict) and "AuditId" in value:
+        return _decoded(value)
+    if isinstance(value, dict) and ("AuditId" in value or "RequestUri" in value):
         event = {name: value.get(column) for name, column in _AKS_COLUMNS.items()}
         for name, column in _AKS_JSON_COLUMNS.items():
             cell = value.get(column)
             if isinstance(cell, str):
-                cell = msgspec.json.decode(cell) if cell.startswith("{") else None
+                cell = _whole_fields(cell) if cell.startswith("{") else None
             event[name] = cell
-        value = {"message": msgspec.json.encode(event).decode(), "category": value.get("Type", "")}
+        event = {name: cell for name, cell in event.items() if cell and cell != "None"}
+        event.setdefault("verb", "unknown")
+        value = {
+            "message": msgspec.json.encode(event).decode(),
+            "category": value.get("Type", ""),
+            "time": value.get("TimeGenerated") or "",
+        }
     return msgspec.convert(value, Entry)
 
 
-def _request(entry: Entry) -> Request | None:
-    time = entry.request_received_timestamp or entry.timestamp
-    if not (isinstance(time, datetime) and time.year in _YEARS):
+def _decoded(text: str) -> Entry:
+    """AKS and EKS cut a large event short. Its verb, user and object come before its body."""
+    try:
+        return DECODER.decode(text[text.find("{") : text.rfind("}") + 1])
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        fields = _whole_fields(text[text.find("{") :])
+        if not ("verb" in fields and "user" in fields):
+            raise
+        return msgspec.convert(fields, Entry)
+
+
+def _whole_fields(text: str) -> dict[str, Any]:
+    """Read the fields of a JSON object, up to the first that is cut."""
+    fields, at, decoder = {}, 0, json.JSONDecoder()
+    with suppress(ValueError):
+        while key := _NEXT_KEY.match(text, at):
+            fields[key[1]], at = decoder.raw_decode(text, key.end())
+    return fields
+
+
+def _time_of_envelope(entry: Entry) -> datetime | None:
+    with suppress(ValueError, OverflowError, OSError):
+        if isinstance(entry.timestamp, int):  # CloudWatch's milliseconds
+            return datetime.fromtimestamp(entry.timestamp / 1000, UTC)
+        return datetime.fromisoformat(entry.time or entry.time_generated)
+    return None
+
+
+def _request(entry: Entry, fallback: datetime | None = None) -> Request | None:
+    own = entry.request_received_timestamp or entry.timestamp
+    time = own or (fallback if fallback and fallback.year in _YEARS else None)
+    if time and not (isinstance(time, datetime) and time.year in _YEARS):
         return None
+    seconds = time.timestamp() if isinstance(time, datetime) else None
     if payload := entry.proto_payload:
         is_gke = payload.service_name == "k8s.io" and not payload.method_name.startswith("google.")
-        return _from_gke(entry, payload, time.timestamp()) if is_gke else None
-    if not entry.verb:
+        return _from_gke(entry, payload, seconds) if is_gke and seconds else None
+    if not (entry.verb and (own or entry.object_ref or entry.request_uri)):
         return None
-    info = RequestInfo(entry.verb)
-    if ref := entry.object_ref:
+    info = classify("GET", entry.request_uri)._replace(verb=entry.verb)
+    if (ref := entry.object_ref) and ref.api_version and ref.resource:
         api = Api(ref.api_group, ref.api_version, ref.resource)
         info = RequestInfo(entry.verb, api, ref.subresource, ref.namespace, ref.name)
     user = entry.impersonated_user or entry.user or _User()
     code = None if entry.stage == "RequestReceived" else (entry.response_status or _Code()).code
     caller = Caller(user.username, entry.user_agent)
     # With the time, since a client may choose its own Audit-Id, and send the same one again.
-    return Request(
-        (entry.audit_id, time), info, caller, code, entry.annotations or {}, time.timestamp()
-    )
+    key = entry.audit_id, own if entry.audit_id else time
+    return Request(key, info, caller, code, entry.annotations or {}, seconds)
 
 
 def _from_gke(entry: Entry, payload: _GkePayload, time: float) -> Request:

@@ -1,7 +1,7 @@
 """Who still calls what: flagged requests, summed up in bounded memory, and the verdict on them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, MutableMapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from kube_discovery_proxy.core import lifecycle
 from kube_discovery_proxy.core.api import Api
 from kube_discovery_proxy.core.coverage import Coverage, Gap, Lack, Outcome, Source
+from kube_discovery_proxy.core.policy import unjudged
 from kube_discovery_proxy.core.policy.hiding_less import BYPASSED, Notice
 from kube_discovery_proxy.core.policy.stuck import Stuck
 from kube_discovery_proxy.core.policy.verdicts import Remover
@@ -36,6 +37,7 @@ READS = ("get", "list", "watch")
 _KUBERNETES_USERS = {
     *(f"system:{name}" for name in ("apiserver", "kube-controller-manager", "kube-scheduler")),
     "system:cluster-policy-controller",  # OpenShift's
+    "aksService",  # AKS's
     *(
         f"system:serviceaccount:kube-system:{name}"
         for name in (
@@ -45,7 +47,10 @@ _KUBERNETES_USERS = {
         )
     ),
 }
-SCOPE = "This covers only callers that go through the proxy, and only since it started."
+SCOPE = "This covers only callers that go through the proxy."
+# How much of the time that --since asks about may lie before the first record, and after the last.
+# A log never quite reaches either end, and it grows older between its export and its reading.
+_MISSING_AT_START, _MISSING_AT_END = 0.01, 0.05
 _HARD_CODED = (
     "Argo CD up to 2.2.7 gets CRDs in this version whatever discovery says. Once no application "
     "has a CRD in it, set `deny: removed`, or upgrade Argo CD."
@@ -168,6 +173,12 @@ class Report(msgspec.Struct):
     coverage: Coverage = msgspec.field(default_factory=Coverage)
     # Per cloud, the last call that it holds against the target, if there was one.
     last_counted: dict[str, datetime] = {}
+    # The apiserver's URL. An audit log does not tell it.
+    cluster: str = ""
+    # Whether Argo CD uses this proxy, but not for this cluster. So does another shard.
+    not_swept: bool = False
+    # False if no application is known to deploy to this cluster, so that no shard has it.
+    has_applications: bool = True
 
     @property
     def blocked(self) -> bool:
@@ -183,6 +194,12 @@ class Report(msgspec.Struct):
         """Of this cluster alone."""
         return self.coverage.outcome(blocked=bool(self.blockers))
 
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether the controller behind this proxy does not hold this cluster."""
+        is_live = Source.PROXY in self.coverage.read
+        return self.not_swept or (is_live and bool(self.remote_cluster) and not self.server)
+
     def concluded(self) -> "Report":
         """With its gaps and its outcome, from all else that it says."""
         remotes = [each.concluded() for each in self.remote_clusters]
@@ -196,33 +213,42 @@ class Report(msgspec.Struct):
             outcome=fleet.outcome(blocked=self.blocked),
         )
 
-    def since(self, moment: datetime) -> "Report":
+    def since(self, moment: datetime, now: datetime) -> "Report":
         """With only the callers who last called at or after this moment."""
         rows = [row.since(moment) for row in self.apis if row.last_seen >= moment]
         scope = f"{self.scope} Callers last seen before {moment:%Y-%m-%d %H:%M} UTC are left out."
         ended = self.watching_since + timedelta(seconds=self.watching_seconds + 1)
         coverage = self.coverage.with_gaps()
         source = next(iter(coverage.read), Source.PROXY)
-        if ended < moment:
-            message = f"All was recorded before that time, up to {ended:%Y-%m-%d %H:%M} UTC."
-            coverage.miss(source, Lack.EMPTY, message, "Pass a newer log, or a longer --since.")
+        asked = now - moment
+        is_late = self.watching_since > moment + asked * _MISSING_AT_START
+        if (is_late or ended < now - asked * _MISSING_AT_END) and not self.is_elsewhere:
+            span = f"{self.watching_since:%Y-%m-%d %H:%M} to {ended:%Y-%m-%d %H:%M} UTC"
+            message = f"The records span only {span}, which is less than --since asks about."
+            coverage.miss(
+                source, Lack.PARTIAL, message, "Pass logs that cover it, or a shorter --since."
+            )
         return msgspec.structs.replace(
             self,
             apis=rows,
             blockers=[str(row.api) for row in rows if row.blocks],
             scope=scope,
             coverage=coverage,
-            remote_clusters=[each.since(moment) for each in self.remote_clusters],
+            remote_clusters=[each.since(moment, now) for each in self.remote_clusters],
         ).concluded()
 
     def _gaps(self) -> Iterator[Gap]:
+        yield from unjudged.past_the_table(Release.parse(self.target) if self.target else None)
         gap = partial(Gap, Source.PROXY)
         if self.unreachable:
             remedy = f"{self.remedy[:1].upper()}{self.remedy[1:]}."
             yield gap(Lack.FAILED, "The cluster cannot be reached.", remedy)
-        elif self.requests == 0 and self.remote_cluster:
-            remedy = "It has no Application, or belongs to another shard: ask that one's proxy."
-            yield gap(Lack.EMPTY, "The proxy saw no request.", remedy)
+        elif self.is_elsewhere:
+            remedy = "Ask that shard's proxy, or pass the logs of all shards to --audit-log."
+            if self.has_applications:
+                yield gap(Lack.EMPTY, "Another shard of the controller has this cluster.", remedy)
+        elif Source.PROXY not in self.coverage.read:
+            pass  # a log
         elif not self.target:
             yield gap(Lack.FAILED, "The proxy has not reached the cluster.", "See its log.")
         elif self.requests == 0:
@@ -247,12 +273,26 @@ class _Entry:
     last_by_others: float | None = None
     # By cloud.
     last_counted: dict[str, float] = field(default_factory=dict)
-    callers: LRUCache[tuple[str, str, str], CallerRow] = field(
+    callers: MutableMapping[tuple[str, str, str], CallerRow] = field(
         default_factory=lambda: LRUCache(MAX_CALLERS)
     )
-    objects: LRUCache[tuple[str, str], ObjectRow] = field(
+    objects: MutableMapping[tuple[str, str], ObjectRow] = field(
         default_factory=lambda: LRUCache(MAX_OBJECTS)
     )
+
+
+class SavedEntry(NamedTuple):
+    api: Api
+    # With no callers and no objects, whose keys JSON cannot hold.
+    counts: _Entry
+    callers: list[CallerRow]
+    objects: list[ObjectRow]
+
+
+class SavedLedger(msgspec.Struct):
+    since: float
+    requests: int
+    entries: list[SavedEntry]
 
 
 class Ledger:
@@ -260,10 +300,15 @@ class Ledger:
         self._source = source
         self.requests = 0
         self.since = now
+        # It is called when an API is flagged for the first time.
+        self.on_new: Callable[[], object] = lambda: None
+        self.flagged = 0
         self._entries: dict[Api, _Entry] = {}
 
     def record(self, api: Api, info: RequestInfo, flag: Flag, caller: Caller, now: float) -> None:
+        known = len(self._entries)
         entry = self._entry(api, flag, now)
+        self.flagged += 1
         # An audit log need not be in order.
         entry.first_seen, entry.last_seen = min(entry.first_seen, now), max(entry.last_seen, now)
         who, own = (*caller, info.verb), caller.is_kubernetes_own
@@ -289,6 +334,42 @@ class Ledger:
         else:
             what = (clip(info.namespace), clip(info.name))
             entry.objects.setdefault(what, ObjectRow(*what)).requests += 1
+        if len(self._entries) > known:
+            self.on_new()
+
+    def saved(self) -> SavedLedger:
+        entries = (
+            SavedEntry(
+                api,
+                replace(e, callers={}, objects={}),
+                [*e.callers.values()],
+                [*e.objects.values()],
+            )
+            for api, e in self._entries.items()
+        )
+        return SavedLedger(self.since, self.requests, list(entries))
+
+    @classmethod
+    def restored(cls, saved: SavedLedger) -> "Ledger":
+        ledger = cls(saved.since)
+        ledger.requests = saved.requests
+        for api, counts, callers, objects in saved.entries:
+            entry = replace(counts, callers=LRUCache(MAX_CALLERS), objects=LRUCache(MAX_OBJECTS))
+            entry.callers.update({(row.user, row.user_agent, row.verb): row for row in callers})
+            entry.objects.update({(row.namespace, row.name): row for row in objects})
+            ledger._entries[api] = entry
+        return ledger
+
+    def flag_again(self, flag: Callable[[Api], Flag | None]) -> None:
+        """Judge the restored entries by this process's policy, which may be another."""
+        for api, entry in list(self._entries.items()):
+            old = entry.flag
+            if old.gone or api.group == "other":
+                continue
+            if new := flag(api):
+                entry.flag = replace(new, gone=False, denied=old.denied)
+            elif old.status is Status.HIDDEN or old.removed_by is Remover.VENDOR:
+                del self._entries[api]
 
     def report(self, server: Release | None, target: Release | None, now: float) -> Report:
         # What was called only before an upgrade removed it says nothing of the next one.
