@@ -7,8 +7,8 @@ import click
 import pytest
 
 from kube_discovery_proxy.commands.cli import cli
-from kube_discovery_proxy.core.policy import file as policyfile
-from kube_discovery_proxy.telemetry.metrics import PREFIX, Metrics
+from kube_discovery_proxy.policy import file as policyfile
+from kube_discovery_proxy.serve.metrics import PREFIX, Metrics
 from tests.support.clients import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

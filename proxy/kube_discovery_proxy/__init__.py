@@ -1,39 +1,33 @@
 """A reverse proxy that filters Kubernetes discovery and flags calls to removed APIs.
 
-A request goes one way, and `server.handler` shows all of it:
+A request goes one way, and `serve.handler` shows all of it:
 
-    come in        server.front, by HTTP/2 or HTTP/1.1; remote.port for a remote cluster
-    authenticate   server.identity
-    classify       core.traffic.request
-    decide         core.traffic.flagging, by core.policy.verdicts and the tables of core.lifecycle
-    filter         server.filtering with core.discovery, for /api and /apis
-    or relay       server.relay, or server.tunnel for exec and port-forward; server.conversion may
+    come in        serve.front, by HTTP/2 or HTTP/1.1; serve.remote.port for a remote cluster
+    authenticate   serve.identity
+    classify       traffic.request
+    deny           serve.denial, by traffic.flagging and policy.verdicts
+    filter         serve.filtering with policy.filtered, for /api and /apis
+    or relay       serve.relay, or serve.tunnel for exec and port-forward; serve.conversion may
                    turn a list of Argo CD's to another version
-    record         server.recorder, into telemetry and core.traffic.report
+    record         serve.recorder, into the log, serve.metrics and traffic.report
 
-Each layer imports only those below it:
+Each package imports only those below it. The proxy is one wing, the commands that find and
+repair are the other, and neither imports the other.
 
-    commands       flags and output: serve, run, plan, scan, fix, migrate, report, init, demo
-    mend           rewriting files, templates, CRDs' objects and Helm's records
-    sandbox        a throwaway real apiserver, for the demo and the tests
-    remote         Argo CD's cluster Secrets, the changed view of them, and CONNECT
-    server         the listeners, and what they do with a request
-    cluster        one cluster's state, and the supervised loops that keep it current
-    sources        where uses of APIs are found: applications, releases, charts, files, audit logs
-    upstream       transport to an apiserver
-    credentials    kubeconfigs, plugins, OIDC, the service account
-    telemetry      logs and metrics
-    runtime        the event loop, HTTP/2, and every unpromised use of a library
-    core           values in, values out; no I/O
+    commands              flags and output
+    serve, sandbox        the proxy, and a throwaway real apiserver for the demo and the tests
+    check, fix, migrate   plan and scan, with one file for each source; the two that repair
+    traffic               a request, its flag, the report, audit logs
+    policy                the policy file, verdicts, filtered discovery
+    gitops                applications, destinations, cluster Secrets
+    convert               one registry of converters, Kubernetes' and vendors' alike
+    manifests             text, the objects in it, edits to it, and rendering
+    kube                  credentials, transport, list and watch
+    apis                  names, releases, the tables, and whether an API is removed
+    runtime, telemetry    the event loop, HTTP, every unpromised use of a library, and the log
 
 docs/configuration.md defines the words sweep, target and twin.
 """
 
-import sys
-
-from kube_discovery_proxy.released import OldNames
-
 NAME = "kube-discovery-proxy"
 __version__ = "0.4.0"
-
-sys.meta_path.append(OldNames())

@@ -15,6 +15,7 @@ from tests.support.manifests import (
     gated,
     install,
 )
+from tests.support.planning import excluded_by, found_by
 
 PSP = "policy/v1beta1/PodSecurityPolicy"
 ANY = {
@@ -64,7 +65,9 @@ def test_an_application_with_a_withheld_kind_is_named_and_both_cures_work(argo, 
         assert not any(map(argo.is_synced, names))
         stuck = report_of(proxy)["stuck_applications"]
         assert [each["application"] for each in stuck] == [f"Application argocd/{n}" for n in names]
-        assert plan(argo, *flags, code=3)["stuck_applications"] == stuck
+        (found,) = found_by(plan(argo, *flags, code=3), "policy")
+        assert found["places"] == [{"application": each["application"]} for each in stuck]
+        assert found["advice"] == stuck[0]["next_step"]
         assert len(proxy.events("application_stuck")) == metric(proxy, "application_stuck") == 2
         table = cli("report", "--url", proxy.metrics_url, "--fail-on=never").stdout
         assert stuck[0]["next_step"] in " ".join(table.split())
@@ -88,12 +91,13 @@ def test_exclude_is_advised_only_once_no_application_has_the_kind(argo, serve):
     with argo.controller(serve(cluster, SHIPPED).kubeconfig):
         argo.sync("late")
         result = plan(argo, SHIPPED, "-t1.25", "--charts", env=with_helm(), code=3)
-        assert [test["removed_by_target"] for test in result["chart_tests"]] == [[PSP], [PSP]]
-        assert result["sweeps"][0]["exclude"] == []
-        assert "chart value" in result["sweeps"][0]["warning"]
+        assert (PSP, "pruned") in [(f["api"], f["status"]) for f in found_by(result, "charts")]
+        (sweep,) = found_by(result, "sweeps")
+        assert (excluded_by(sweep["advice"]), "chart value" in sweep["advice"]) == ([], True)
         argo.push({"late/values.yaml": "psp: false"})
         argo.sync("late")
-    ((rule,),) = (sweep["exclude"] for sweep in plan(argo, SHIPPED, "-t1.25", code=3)["sweeps"])
+    (sweep,) = found_by(plan(argo, SHIPPED, "-t1.25", code=3), "sweeps")
+    (rule,) = excluded_by(sweep["advice"])
 
     calls, flags = Calls(cluster), (SHIPPED, "-t1.25", f"--exclude={rule}")
     with argo.controller(serve(cluster, *flags).kubeconfig):
@@ -138,14 +142,15 @@ def test_after_a_rewrite_and_a_restart_no_notice_and_no_removed_call_is_left(arg
             lambda: causes(proxy) == ["application_not_read", "twin_shown", "version_in_use"]
         )
         assert (
-            plan(argo, SHIPPED, code=3)["uses"][0]["replacement"] == "networking.k8s.io/v1/Ingress"
+            plan(argo, SHIPPED, code=3)["findings"][0]["replacement"]
+            == "networking.k8s.io/v1/Ingress"
         )
         uid = cluster.kubectl("get", "ingress/shop", "-ojsonpath={.metadata.uid}").stdout
         argo.push({"shop/a.yaml": NEW_INGRESS, "shop/b.json": custom(cron.format("v1"), "b")})
         argo.push({"broken/map.json": config_map("mended")})
         argo.sync("shop", "broken")
         argo.until(lambda: causes(proxy) == ["twin_unused", "version_in_use"])
-        assert plan(argo, SHIPPED)["uses"] == []
+        assert plan(argo, SHIPPED)["findings"] == []
     assert calls.deleted() == []
 
     with serve(cluster, SHIPPED) as proxy, argo.controller(proxy.kubeconfig):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from kube_discovery_proxy.core.gitops.destination import LOCAL_SERVER
+from kube_discovery_proxy.gitops.destination import LOCAL_SERVER
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.deploy.installs import kustomize_binary, render
 from tests.deploy.pod import CONTROLLER, Pod, token_for

@@ -12,7 +12,7 @@ import psutil
 import yaml
 from yarl import URL
 
-from kube_discovery_proxy.credentials import tls
+from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.process import Process, free_port
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess

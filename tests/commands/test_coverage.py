@@ -3,18 +3,20 @@
 import base64
 import json
 import random
-from collections import defaultdict
+from contextlib import aclosing
 from hashlib import sha256
 
 import pytest
 
-from kube_discovery_proxy.commands import common, plan_table
-from kube_discovery_proxy.commands.plan import read_cluster
-from kube_discovery_proxy.core import plan
-from kube_discovery_proxy.core.plan.invocation import Invocation
-from kube_discovery_proxy.core.policy import Policy
-from kube_discovery_proxy.credentials import kubeconfig
-from kube_discovery_proxy.upstream import client
+from kube_discovery_proxy.check import inventory, plan
+from kube_discovery_proxy.check.invocation import Invocation
+from kube_discovery_proxy.commands import common
+from kube_discovery_proxy.commands.screen import progress
+from kube_discovery_proxy.kube import client
+from kube_discovery_proxy.kube.client import Upstream
+from kube_discovery_proxy.kube.credentials import kubeconfig
+from kube_discovery_proxy.policy import Policy
+from tests.support import planning
 from tests.support.clients import chart, cli, cli_json
 from tests.support.manifests import OLD_INGRESS, application, flux
 
@@ -57,8 +59,9 @@ async def planned(rig):
     await rig.start()
 
     async def planned():
-        endpoint, flags = kubeconfig.load([rig.kubeconfig]), defaultdict(tuple)
-        return plan.make(*await read_cluster(endpoint, Policy(), flags, Invocation()))
+        async with aclosing(Upstream(kubeconfig.load([rig.kubeconfig]))) as upstream:
+            read = await inventory.read(upstream, upstream, Policy(), Invocation(), progress)
+            return await plan.make(read)
 
     return planned
 
@@ -80,7 +83,7 @@ async def test_a_broken_source_is_a_gap_with_a_remedy(rig, planned, fault, monke
         assert result.outcome == "uncertain", path
         gap = next(gap for gap in result.coverage.gaps if gap.source == SOURCES[path])
         assert gap.remedy
-        plan_table.show(result)
+        planning.show(result)
         table = " ".join(capsys.readouterr().out.split())
         assert table.startswith("Not all was read.")
         assert f"{gap.message} {gap.remedy}" in table
@@ -93,7 +96,7 @@ async def test_a_kustomization_that_is_not_ready_counts_and_stays_a_gap(rig, pla
     item["status"]["conditions"] = [{"type": "Ready", "status": "False"}]
     rig.upstream.answers(KUSTOMIZATIONS, 200, listed(item))
     result = await planned()
-    assert (result.outcome, len(result.not_read)) == ("blocked", 1)
+    assert (result.outcome, len(result.coverage.not_read)) == ("blocked", 1)
 
 
 async def test_a_helm_release_stands_in_for_an_inventory_even_if_superseded(rig, planned):
@@ -101,7 +104,7 @@ async def test_a_helm_release_stands_in_for_an_inventory_even_if_superseded(rig,
     assert "Helm release default/a" in (await planned()).coverage.gaps[0].remedy
     rig.upstream.answers(RELEASES, 200, listed(release(OLD_INGRESS, "superseded")))
     result = await planned()
-    assert (result.outcome, result.not_read) == ("blocked", [])
+    assert (result.outcome, result.coverage.not_read) == ("blocked", [])
 
 
 async def test_a_destination_with_a_query_and_an_object_with_no_namespace(rig, planned):
@@ -110,7 +113,7 @@ async def test_a_destination_with_a_query_and_an_object_with_no_namespace(rig, p
     item = application("a", role, last_sync=[role], destination=destination)
     item["status"]["resources"][0]["namespace"] = ""
     rig.upstream.answers(APPLICATIONS, 200, listed(item))
-    assert (await planned()).uses[0].applications == {"Application /a": ["a"]}
+    assert [place.object for place in (await planned()).findings[0].places] == ["a"]
 
 
 def test_a_missing_program_is_a_gap_and_3_wins_over_4_and_4_over_2(tmp_path):

@@ -105,7 +105,7 @@ def test_references_and_the_objects_of_a_template_are_found_and_moved(write):
             "t.yaml": template,
         }
     )
-    assert [f["object"] for f in cli_json(*SCAN, ".", code=3)["findings"]] == [
+    assert [place["object"] for place in places(cli_json(*SCAN, ".", code=3))] == [
         "a (a reference)",
         "a",
     ]
@@ -121,7 +121,7 @@ def test_what_is_ignored_is_counted_and_left(write):
     write({"a.yaml": marked, "list.yaml": items, "vendor/a/b.yaml": PSP, "c.old.yaml": PSP})
     flags = ".", "--ignore=vendor/**", "--ignore=*.old.yaml"
     result = cli_json(*SCAN, *flags, code=3)
-    assert [(each["file"], each["line"]) for each in result["findings"]] == [
+    assert [(each["file"], each["line"]) for each in places(result)] == [
         ("a.yaml", 7),
         ("list.yaml", 4),
     ]
@@ -456,3 +456,17 @@ def test_a_file_keeps_its_owner(write):
 def test_a_full_disk_behind_stdout_is_an_error(write):
     write({"a.yaml": OLD_INGRESS})
     assert "No space left" in run("sh", "-c", f"{PROXY} fix -t1.25 . > /dev/full", code=1).stderr
+
+
+def test_the_json_has_each_change_and_each_refusal_in_place_of_the_diff():
+    write({"a.yaml": OLD_INGRESS, "b.yaml": PSP})
+    result = cli_json(*FIX, ".", code=3)
+    assert (result["outcome"], result["written"]) == ("blocked", False)
+    assert [(c["file"], c["replacement"], bool(c["refused"])) for c in result["changes"]] == [
+        ("a.yaml", "networking.k8s.io/v1/Ingress", False),
+        ("b.yaml", "", True),
+    ]
+    assert [f["api"] for f in cli_json(*FIX, ".", "--write", code=3)["findings"]] == [
+        "policy/v1beta1/PodSecurityPolicy"
+    ]
+    assert "cannot go with -o json" in cli(*FIX, "-", "-ojson", input="", code=1).stderr

@@ -4,9 +4,10 @@ import os
 import pytest
 import yaml
 
-from kube_discovery_proxy.core.lifecycle import vendors
+from kube_discovery_proxy.apis import vendors
 from tests.support.clients import chart, cli, cli_json, helm_binary, run, with_helm
 from tests.support.manifests import NEW_INGRESS, OLD_INGRESS, custom, gated
+from tests.support.planning import gaps_of
 
 OLD = yaml.safe_load(OLD_INGRESS)
 SCAN = ("scan", "-t", "1.22")
@@ -18,7 +19,8 @@ def _workplace(tmp_path, monkeypatch):
 
 
 def places(result):
-    return [(each["file"], each["line"], each["object"]) for each in result["findings"]]
+    found = (place for each in result["findings"] for place in each["places"])
+    return [(each["file"], each.get("line", 0), each.get("object", "")) for each in found]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def test_a_manifest_as_people_write_it(tmp_path, content, line):
 @pytest.mark.parametrize("kind", ["ingress", "Ingress.", "\uff29ngress"])
 def test_a_misspelled_kind_is_not_passed_as_clean(kind):
     result = cli_json(*SCAN, "-", input=OLD_INGRESS.replace("Ingress", kind), code=4)
-    assert result["not_read"] == ["stdin:2: no such API; did you mean extensions/v1beta1/Ingress?"]
+    assert gaps_of(result) == ["stdin:2: no such API; did you mean extensions/v1beta1/Ingress?"]
 
 
 def test_the_whole_table(tmp_path):
@@ -128,7 +130,7 @@ def test_links_pipes_and_bombs_neither_loop_nor_hang(tmp_path):
     (tmp_path / "deep.yaml").write_text("apiVersion: " + "[" * 100_000)
     result = cli_json(*SCAN, ".", code=3)
     assert places(result) == [("d/a.yaml", 2, "shop")]
-    unread = sorted(line.partition(":")[0] for line in result["not_read"])
+    unread = sorted(line.partition(":")[0] for line in gaps_of(result))
     assert unread == ["deep.yaml", "self.yaml", "zero.yaml"]
 
 
@@ -149,7 +151,7 @@ kind: CronJob
     result = cli_json("scan", "-t1.25", ".", env=with_helm(), code=3)
     assert places(result) == [("shop/templates/all.yaml", 9, "")]
     result = cli_json(*SCAN, ".", env={"PATH": "/nonexistent"}, code=4)
-    assert "cannot run helm" in result["not_read"][0]
+    assert "cannot run helm" in gaps_of(result)[0]
 
 
 @pytest.mark.parametrize(
@@ -167,9 +169,7 @@ def test_a_mistake_is_an_error(args, message):
 @pytest.mark.parametrize("piped", ["", "---\n", "Error: apiVersion not set"])
 def test_no_manifest_at_all_is_an_error_unless_that_is_allowed(piped):
     assert "--allow-empty" in cli(*SCAN, "-", input=piped, code=1).stderr
-    assert cli_json(*SCAN, "-", "--allow-empty", input=piped)["coverage"]["notes"] == [
-        "No manifest was found."
-    ]
+    assert cli_json(*SCAN, "-", "--allow-empty", input=piped)["notes"] == ["No manifest was found."]
 
 
 def test_a_chart_that_does_not_render_is_a_gap_and_its_pipe_works(tmp_path):
@@ -186,7 +186,7 @@ def test_a_packed_chart_is_rendered(tmp_path, path):
     run(helm_binary(), "package", chart(tmp_path / "shop", OLD_INGRESS), "-d", "packed")
     run("tar", "czf", "packed/other.tgz", "shop/templates")
     result = cli_json(*SCAN, path, env=with_helm(), code=3)
-    assert (places(result), result["not_read"]) == (
+    assert (places(result), gaps_of(result)) == (
         [("packed/shop-1.0.0.tgz/templates/all.yaml", 0, "shop")],
         [],
     )
@@ -203,7 +203,7 @@ def test_a_base_outside_the_paths_is_a_gap(tmp_path, base):
         (tmp_path / name).write_text(text)
     (gap,) = cli_json(*SCAN, "prod", "--require-complete", code=4)["coverage"]["gaps"]
     assert (base in gap["message"], "kustomize build prod" in gap["remedy"]) == (True, True)
-    assert len(cli_json(*SCAN, "prod", "base", code=3)["not_read"]) == 0
+    assert len(gaps_of(cli_json(*SCAN, "prod", "base", code=3))) == 0
 
 
 @pytest.mark.parametrize("api", ["apiregistration.k8s.io/v1", "apps/v1/Deployment", "v1/Service"])
@@ -216,8 +216,8 @@ def test_a_chart_that_takes_what_helm_always_offers_is_told_why_and_the_advice_w
     budget = "apiVersion: policy/v1beta1\nkind: PodDisruptionBudget\n{{ else }}" + NEW_INGRESS
     chart(tmp_path, gated("policy/v1beta1", budget))
     (found,) = cli_json("scan", "-t1.25", ".", env=with_helm(), code=3)["findings"]
-    assert "and so Argo CD" in found["note"]
-    chart(tmp_path, gated(found["note"].split()[-1].rstrip("."), budget))
+    assert "and so Argo CD" in found["advice"]
+    chart(tmp_path, gated(found["advice"].split("or for ")[1].split()[0].rstrip("."), budget))
     cli("scan", "-t1.25", ".", env=with_helm())
 
 
@@ -251,7 +251,7 @@ def test_a_long_chain_of_aliases_is_read_and_a_deep_file_is_told_the_true_limit(
     (tmp_path / "a.yaml").write_text(f"{old}{links}kind: List\nitems: [*l1100]")
     (tmp_path / "deep.yaml").write_text("apiVersion: v1\nkind: A\nb: " + "[" * 100_000)
     result = cli_json(*SCAN, ".", code=3)
-    assert result["not_read"] == ["deep.yaml: nested deeper than 200 levels; flatten it"]
+    assert gaps_of(result) == ["deep.yaml: nested deeper than 200 levels; flatten it"]
 
 
 @pytest.mark.parametrize("text", ["", "# to do\n"])
@@ -272,7 +272,7 @@ def test_an_empty_policy_gets_a_warning(tmp_path, text):
 def test_a_remote_base_or_chart_is_a_note(tmp_path, settings):
     (tmp_path / "kustomization.yaml").write_text(json.dumps(settings))
     result = cli_json(*SCAN, ".")
-    assert (result["outcome"], "kustomize build" in result["coverage"]["notes"][0]) == (
+    assert (result["outcome"], "kustomize build" in result["notes"][0]) == (
         "clear",
         True,
     )

@@ -2,17 +2,14 @@
 
 from dataclasses import replace
 
-import msgspec
-
-from kube_discovery_proxy.commands import plan_table, report_table
-from kube_discovery_proxy.core import plan
-from kube_discovery_proxy.core.gitops.applications import Application
-from kube_discovery_proxy.core.plan.usage import Usage
-from kube_discovery_proxy.core.traffic import flagging
-from kube_discovery_proxy.core.traffic.report import Caller, Ledger
-from kube_discovery_proxy.core.traffic.request import classify
+from kube_discovery_proxy.commands import report_table
+from kube_discovery_proxy.commands.screen import Screen
+from kube_discovery_proxy.traffic import flagging
+from kube_discovery_proxy.traffic.report import Caller, Ledger
+from kube_discovery_proxy.traffic.request import classify
+from tests.support import planning
 from tests.support.manifests import application
-from tests.support.served import judge
+from tests.support.served import view
 
 CALLER = Caller(
     "system:serviceaccount:argocd:argocd-application-controller",
@@ -21,7 +18,7 @@ CALLER = Caller(
 
 
 def reported(path, policy=""):
-    info, ledger, judged = classify("GET", path), Ledger(0), judge(policy)
+    info, ledger, judged = classify("GET", path), Ledger(0), view(policy)
     for denied in (False, False, True):
         ledger.requests += 1
         ledger.record(
@@ -31,13 +28,11 @@ def reported(path, policy=""):
 
 
 def test_a_plan(capsys):
-    usage = Usage("", lambda kind: True)
     items = (
         application("shop", "extensions/v1beta1/Ingress/web", source="Helm"),
         application("new", error="ComparisonError"),
     )
-    usage.add([msgspec.convert(item, Application) for item in items])
-    plan_table.show(plan.make(judge("keepInUse: true").depending_on(usage.needs()), usage, ""))
+    planning.show(planning.planned(view("keepInUse: true"), *items))
     assert capsys.readouterr().out == (
         """\
 Blocked: 1 thing to fix for the upgrade from 1.21 to 1.22.
@@ -71,7 +66,7 @@ What a plan cannot see
 
 def test_hundreds_of_changes_leave_the_verdict_in_sight(capsys):
     served = {f"group{n}.io": {"v1": ["widgets"], "v1beta1": ["widgets"]} for n in range(300)}
-    plan_table.show(plan.make(judge("{keepInUse: true}", served, in_use={}), Usage(""), ""))
+    planning.show(planning.planned(view("{keepInUse: true}", served)))
     changes = "".join(
         f"  group{n}.io/v1beta1: hidden, v1 is preferred\n      Widget\n" for n in range(30)
     )
@@ -92,7 +87,7 @@ What a plan cannot see
 
 
 def test_a_report_does_not_break_a_controllers_names_across_lines(capsys):
-    report_table.show(reported("/apis/extensions/v1beta1/ingresses"), stderr=False)
+    report_table.show(Screen(), reported("/apis/extensions/v1beta1/ingresses").concluded())
     assert capsys.readouterr().out == (
         """\
 Blocked: 1.22 removes extensions/v1beta1/ingresses.
@@ -114,7 +109,7 @@ Replace extensions/v1beta1/ingresses with networking.k8s.io/v1/Ingress
 
 def test_a_vendors_removal_is_not_the_targets_and_has_no_clouds_dates(capsys):
     report_table.show(
-        reported("/apis/ex.io/v1beta1/widgets/w", "removals: [ex.io/v1beta1]"), stderr=False
+        Screen(), reported("/apis/ex.io/v1beta1/widgets/w", "removals: [ex.io/v1beta1]").concluded()
     )
     assert capsys.readouterr().out == (
         """\

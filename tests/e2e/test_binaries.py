@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.sandbox import binaries
 
 INDEX, PACKAGE = "/noarch/repodata.json", "/noarch/tool-1-0.tar.bz2"

@@ -19,6 +19,7 @@ from tests.support.clients import (
     with_helm,
 )
 from tests.support.manifests import application, apply, install
+from tests.support.planning import found_by, gaps_of
 from tests.support.registry import registry
 
 APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/default/applications"
@@ -29,7 +30,7 @@ HELPER = f'{{{{ define "has" }}}}{{{{ if .context{HAS} .version }}}}y{{{{ end }}
 UNDERSTOOD = {
     "literal": f'{{{{ if {HAS} "literal.test/v1beta1" }}}}',
     "kind": f'{{{{ if ${HAS} "autoscaling/v1/HorizontalPodAutoscaler" }}}}',
-    "negated": f"{{{{ if not ({HAS} `negated.test/v1beta1`) }}}}",
+    "negated": f"{{{{ if not ({HAS} `negated.test/v1beta1`) }}}}{{{{ else }}}}",
     "named": f'{{{{ define "x" }}}}{{{{ {HAS}\n "named.test/v1beta1" }}}}{{{{ end }}}}{{{{ if eq (include "x" .) "true" }}}}',  # noqa: E501
     "printf": f'{{{{ if {HAS} (printf "printf.test/%s" "v1beta1") }}}}',
     "twin": f'{{{{ if {HAS} "authorization.openshift.io/v1/RoleBinding" }}}}',
@@ -76,7 +77,8 @@ def add(cluster, name, revision="", **source):
 
 
 def asking(directory, group):
-    return chart(directory, f'{{{{ if {HAS} "{group}.test/v1beta1" }}}}{GATED}', name=group)
+    template = f'{{{{ if {HAS} "{group}.test/v1beta1" }}}}{GATED}'.replace("gated", group)
+    return chart(directory, template, name=group)
 
 
 def plan(cluster, *flags, command=cli_json, **options):
@@ -95,12 +97,17 @@ def differing(cluster, proxy, directories):
     }
 
 
-@pytest.mark.parametrize("computed", [False, True])
+def changing(result):
+    """The application and the template of each object that a chart would stop rendering."""
+    places = (place for each in found_by(result, "charts") for place in each["places"])
+    return sorted((each["application"].partition("/")[2], each["file"]) for each in places)
+
+
 def test_every_chart_that_changes_is_named_and_the_printed_policy_changes_none(
-    cluster, serve, tmp_path, computed
+    cluster, serve, tmp_path
 ):
     repository = tmp_path / "repository"
-    templates = UNDERSTOOD | (COMPUTED if computed else {})
+    templates = UNDERSTOOD | COMPUTED
     charts = [chart(repository / name, text + GATED) for name, text in templates.items()]
     charts += [chart(repository / name, "") for name in ("sub", "packed")]
     asking(repository / "sub/charts/sub", "sub")
@@ -120,37 +127,40 @@ def test_every_chart_that_changes_is_named_and_the_printed_policy_changes_none(
 
     changed = differing(cluster, serve(cluster, "--no-protect-charts"), charts)
     assert changed == {directory.name for directory in charts} - {"harmless"}
-    tests = plan(cluster, code=3)["chart_tests"]
-    assert {test["application"].partition("/")[2] for test in tests} == changed
-    assert ("literal/templates/all.yaml", 1) in [(test["file"], test["line"]) for test in tests]
+    result = plan(cluster, code=3)
+    assert {name for name, _ in changing(result)} == changed
+    assert ("literal", "templates/all.yaml") in changing(result)
     assert max(map(len, plan(cluster, command=cli, code=3).stdout.splitlines())) <= 80
-
-    assert {test["application"][20:] for test in tests if not test["apis"]} == (
-        set(COMPUTED) if computed else set()
-    )
     assert plan(cluster, "--protect-charts")["outcome"] == "clear"
 
-    for flag, left in [("--protect-charts", set()), ("--no-protect-charts", set(COMPUTED))]:
-        printed = plan(cluster, flag, "-oconfig", command=cli)
-        assert ("protectCharts: false" in printed.stdout) is bool(left)
-        assert ("computes what it tests for" in printed.stderr) is bool(left and computed)
-        (tmp_path / "policy").write_text(printed.stdout)
-        proxy = serve(cluster, "--config", tmp_path / "policy")
-        assert differing(cluster, proxy, charts) == left & changed
+    (tmp_path / "policy").write_text(
+        plan(cluster, "--no-protect-charts", "-oconfig", command=cli).stdout
+    )
+    assert differing(cluster, serve(cluster, "--config", tmp_path / "policy"), charts) == set()
 
 
-def test_templates_and_values_in_unusual_places(cluster, tmp_path):
-    repository, test = tmp_path / "repository", f"a: '{{{{ {HAS} \"value.test/v1beta1\" }}}}'"
-    chart(repository / "top", "")
-    places = ["top/templates/a.gotmpl", "override.yaml", "parameter.txt", "globbed/values.yaml"]
-    for place in (*places, "top/README.md.gotmpl"):
-        (repository / place).parent.mkdir(exist_ok=True)
-        (repository / place).write_text(test)
-    (repository / "top/.argocd-source.yaml").write_text("helm: {valueFiles: [../override.yaml]}")
-    helm = {"valueFiles": ["/globbed/**/*.yaml"]}
-    helm["fileParameters"] = [{"name": "a", "path": "../parameter.txt"}]
-    add(cluster, "a", commit(repository), repoURL=repository.as_uri(), path="top", helm=helm)
-    assert {each["file"] for each in plan(cluster, code=3)["chart_tests"]} == set(places)
+def test_a_chart_is_rendered_with_each_kind_of_value_that_its_application_gives(cluster, tmp_path):
+    repository = tmp_path / "repository"
+    keys = "override", "globbed", "file", "inline", "object", "set", "name"
+    each_gated = (f"{{{{ if and .Values.{key} ({HAS} $api) }}}}{GATED}" for key in keys[:-1])
+    templates = [text.replace("gated", key) for text, key in zip(each_gated, keys, strict=False)]
+    templates += [f"{{{{ if {HAS} $api }}}}{GATED}".replace("gated", '"{{ .Release.Name }}"')]
+    chart(repository / "top", '{{ $api := "value.test/v1beta1" }}', *templates)
+    for name, text in {
+        "override.yaml": "override: true",
+        "globbed/a/values.yaml": "globbed: true",
+        "parameter.txt": "x",
+        "top/.argocd-source.yaml": "helm: {valueFiles: [../override.yaml, /globbed/**/*.yaml]}",
+    }.items():
+        (repository / name).parent.mkdir(exist_ok=True, parents=True)
+        (repository / name).write_text(text)
+    helm = {"releaseName": "name", "parameters": [{"name": "set", "value": "a,b"}]}
+    helm["fileParameters"] = [{"name": "file", "path": "../parameter.txt"}]
+    source = {"revision": commit(repository), "repoURL": repository.as_uri(), "path": "top"}
+    add(cluster, "a", **source, helm=helm | {"values": "inline: true"})
+    add(cluster, "b", **source, helm=helm | {"valuesObject": {"object": True}})
+    (found,) = found_by(plan(cluster, code=3), "charts")
+    assert {place["object"] for place in found["places"]} == set(keys)
 
 
 def test_helm_repositories_dependencies_and_value_files_at_the_synced_revision(cluster, tmp_path):
@@ -161,13 +171,16 @@ def test_helm_repositories_dependencies_and_value_files_at_the_synced_revision(c
     asking(repository / "sub", "sub")
     dependencies = [
         {"name": "pulled", "version": "^1", "repository": url},
-        {"name": "sub", "repository": "file://../sub"},
+        {"name": "sub", "version": "1.0.0", "repository": "file://../sub"},
     ]
     (chart(repository / "top", "") / "Chart.yaml").write_text(
-        yaml.safe_dump({"name": "top", "dependencies": dependencies})
+        yaml.safe_dump(
+            {"apiVersion": "v2", "name": "top", "version": "1.0.0", "dependencies": dependencies}
+        )
     )
-    (repository / "values.yaml").write_text(f"a: '{{{{ {HAS} \"value.test/v1beta1\" }}}}'")
-    (repository / "top/templates/linked.yaml").symlink_to("../../values.yaml")
+    (repository / "values.yaml").write_text("a: b")
+    asking(repository / "other", "value")
+    (repository / "top/templates/linked.yaml").symlink_to("../../other/templates/all.yaml")
     synced = commit(repository)
     chart(repository / "sub", "", name="sub")
     commit(repository)
@@ -188,13 +201,12 @@ def test_helm_repositories_dependencies_and_value_files_at_the_synced_revision(c
     with Process(server, tmp_path / "log") as process:
         process.wait_for(lambda: answers(url))
         result = plan(cluster, code=3)
-    assert result["not_read"] == []
-    assert sorted((test["application"][20:], test["file"]) for test in result["chart_tests"]) == [
-        ("git", "pulled/templates/all.yaml"),
-        ("git", "sub/templates/all.yaml"),
-        ("git", "top/templates/linked.yaml"),
-        ("several", "pulled/templates/all.yaml"),
-        ("several", "values.yaml"),
+    assert gaps_of(result) == []
+    assert changing(result) == [
+        ("git", "charts/pulled/templates/all.yaml"),
+        ("git", "charts/sub/templates/all.yaml"),
+        ("git", "templates/linked.yaml"),
+        ("several", "templates/all.yaml"),
     ]
     assert process.output().count("GET /pulled-1.0.0.tgz") == 1
 
@@ -208,7 +220,7 @@ def test_a_chart_in_an_oci_registry(cluster, tmp_path):
         add(cluster, "by-tag", "1.0.0", repoURL=f"{host}/charts", chart="pulled")
         add(cluster, "by-digest", digest, repoURL=f"oci://{host}/charts/pulled", path=".")
         result = plan(cluster, code=3)
-    assert (result["not_read"], len(result["chart_tests"])) == ([], 2)
+    assert (gaps_of(result), len(changing(result))) == ([], 2)
 
 
 def test_what_an_application_says_is_never_an_option_a_command_or_another_path(cluster, tmp_path):
@@ -231,8 +243,8 @@ def test_what_an_application_says_is_never_an_option_a_command_or_another_path(c
     ]
     for number, source in enumerate(sources):
         add(cluster, f"a{number}", **source)
-    result = plan(cluster)
-    assert (len(result["not_read"]), result["chart_tests"]) == (len(sources), [])
+    result = plan(cluster, code=4)
+    assert (len(gaps_of(result)), changing(result)) == (len(sources), [])
     assert not mark.exists()
     assert "s3cret" not in str(result)
-    assert "protectCharts" not in plan(cluster, "-oconfig", command=cli).stdout
+    assert "protectCharts" not in plan(cluster, "-oconfig", command=cli, code=4).stdout

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from kube_discovery_proxy.core.api import api_version
+from kube_discovery_proxy.apis.names import api_version
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from kube_discovery_proxy.sandbox.process import Process

@@ -20,4 +20,4 @@ def test_a_list_that_times_out_or_fails_is_turned_aside(serve):
             assert call(cluster.kubeconfig(), "GET", LIST, ARGO_CD).status == code
             listed = call(serve(cluster).kubeconfig, "GET", LIST, ARGO_CD).json()
             versions = [item["apiVersion"] for item in listed.get("items", ())]
-            assert versions == ["hook.test/v1beta1"] * 3, listed
+            assert versions == ["hook.test/v1beta1"] * 3, listed["message"]

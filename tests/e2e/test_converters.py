@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from kube_discovery_proxy.core import convert
-from kube_discovery_proxy.core.convert.draft import applied
-from kube_discovery_proxy.core.convert.edits import At
-from kube_discovery_proxy.core.convert.objects import kind_of
-from kube_discovery_proxy.core.release import Release
+from kube_discovery_proxy import convert
+from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.manifests.draft import applied
+from kube_discovery_proxy.manifests.edits import Cursor
+from kube_discovery_proxy.manifests.objects import kind_of
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.old_manifests import OLD
 
@@ -71,7 +71,7 @@ def preserve(schema):
 
 
 def converted(item, release):
-    old = kind_of(At(item))
+    old = kind_of(Cursor(item))
     return applied(item, convert.edits(item, old, convert.replacement(old, Release.parse(release))))
 
 

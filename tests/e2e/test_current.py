@@ -15,6 +15,7 @@ from kube_discovery_proxy.sandbox.process import Process
 from tests.support import audit
 from tests.support.clients import PROXY, call, chart, cli, cli_json, helm, helm_binary, metric
 from tests.support.manifests import application, apply, create, install
+from tests.support.planning import found_by, gaps_of
 
 HPA = """
 apiVersion: autoscaling/v1
@@ -79,11 +80,11 @@ def test_an_old_chart_lives_on_under_the_policy_that_plan_prints(cluster, serve,
     plan, policy = ("plan", "--kubeconfig", cluster.kubeconfig()), tmp_path / "policy.yaml"
     helm(cluster.kubeconfig(), "install", "shop", chart(tmp_path / "chart", HPA % 2))
     upgrade = ("upgrade", "shop", chart(tmp_path / "chart", HPA % 3))
-    enforcing = serve(cluster, "--no-protect-charts").kubeconfig
+    enforcing = serve(cluster, "--no-protect-charts", "--no-keep-in-use").kubeconfig
     assert "no matches for kind" in helm(enforcing, *upgrade, code=1).stderr
     cli(*plan)  # keepInUse keeps it
     plan += ("--no-keep-in-use",)
-    assert cli_json(*plan, code=3)["uses"][0]["breaks"]
+    assert "stop syncing" in cli_json(*plan, code=3)["findings"][0]["advice"]
     policy.write_text(cli(*plan, "-o", "config").stdout)
     cli(*plan, "--config", policy)
     config = serve(cluster, "--config", policy, "--no-protect-charts").kubeconfig
@@ -117,11 +118,9 @@ def test_plan_pages_through_applications_and_kustomizations_in_their_new_version
     finally:
         cluster.kubectl("delete", "-n", "many", "kustomization", "flux")
         cluster.request("DELETE", "/apis/argoproj.io/v1alpha1/namespaces/many/applications")
-    (use,) = plan["uses"]
-    assert (len(use["applications"]), use["applications"]["Kustomization many/flux"]) == (
-        121,
-        ["a/b"],
-    )
+    (use,) = found_by(plan, "applications")
+    assert len(use["places"]) == 121
+    assert use["places"][-1] == {"application": "Kustomization many/flux", "object": "a/b"}
     assert audit.deprecated(cluster.audit("direct")) == set()
 
 
@@ -131,7 +130,7 @@ def test_rights_in_one_namespace_are_enough_and_the_gaps_are_named(cluster, serv
     plan = ("plan", "--kubeconfig", cluster.kubeconfig("nobody"))
     assert "Not allowed to list applications.argoproj.io" in cli(*plan, code=4).stdout
     scoped = cli_json(*plan, "-n", "default", code=4)
-    assert scoped["not_read"] == [
+    assert gaps_of(scoped) == [
         "Not allowed to list customresourcedefinitions, which mark deprecated and stored versions.",
     ]
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from kube_discovery_proxy.core.policy import Mode
+from kube_discovery_proxy.policy import Mode
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support import audit
 from tests.support.clients import (
@@ -81,7 +81,8 @@ def test_a_twin_in_use_is_watched_so_that_it_can_be_pruned(old, serve):
     assert "authorization.openshift.io/v1/rolebindings" in audit.apis(calls, "watch")
     plan = ("plan", "--kubeconfig", old.kubeconfig(), "--keep-in-use", "--fail-on=deprecated")
     report = cli_json("report", "--url", proxy.metrics_url)
-    assert cli_json(*plan, code=2)["hiding_less"] == report["hiding_less"]
+    said = [f"{each['message']} {each['next_step']}" for each in report["hiding_less"]]
+    assert cli_json(*plan, code=2)["notes"][-len(said) :] == said
 
     apply(old, application("shop", "rbac.authorization.k8s.io/v1/RoleBinding/shop"))
     proxy.wait_for(lambda: causes(proxy) == ["twin_unused"])

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from kube_discovery_proxy.core.plan.release_record import MAX_RELEASE_BYTES
+from kube_discovery_proxy.check.release_record import MAX_RELEASE_BYTES
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support import audit
 from tests.support.clients import call, cli, cli_json
@@ -19,6 +19,7 @@ from tests.support.manifests import (
     create,
     install,
 )
+from tests.support.planning import gaps_of
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +47,7 @@ def test_a_release_that_is_damaged_or_too_large_is_listed_as_not_read(cluster):
         stored = {"release": base64.b64encode(content).decode()}
         item = {"metadata": {"name": name, "labels": labels}, "stringData": stored}
         create(cluster, "/api/v1/namespaces/odd/secrets", item)
-    assert cli_json(*plan_of(cluster), "-n", "odd", code=4)["not_read"] == [
+    assert gaps_of(cli_json(*plan_of(cluster), "-n", "odd", code=4)) == [
         "Helm release odd/bad: its stored form is damaged.",
         "Helm release odd/big: it is larger than 32 MiB after gunzip.",
     ]
@@ -62,11 +63,11 @@ def test_an_application_in_a_version_that_is_deprecated_not_served_or_gone(clust
     )
     used = [f"old.test/{version}/Thing/t" for version in ("v1", "v1beta2", "v1beta1", "v1alpha1")]
     apply(cluster, application("a", *used, "traefik.containo.us/v1alpha1/Middleware/m"))
-    uses = cli_json(*plan_of(cluster), "--mode=compatible", code=3)["uses"]
+    uses = cli_json(*plan_of(cluster), "--mode=compatible", code=3)["findings"]
+    first = uses.pop(0)
+    assert (first["step"], first["api"]) == (1, "traefik.containo.us/v1alpha1/Middleware")
     cluster.kubectl("delete", "application/a")
-    assert [
-        (use["api"], use["problem"], use["removed_by"], use["replacement"]) for use in uses
-    ] == [
+    assert [(use["api"], use["status"], use["removed_by"], use["replacement"]) for use in uses] == [
         ("old.test/v1alpha1/Thing", "removed", "vendor", "old.test/v1/Thing"),
         ("old.test/v1beta1/Thing", "removed", "vendor", "old.test/v1/Thing"),
         (
@@ -99,12 +100,12 @@ def test_openshifts_counts_name_the_callers(cluster):
             not apply(cluster, counted("system:kube-controller-manager"), check=False).returncode
         )
     )
-    assert "own controllers, which need no fix" in cli(*plan_of(cluster)).stdout
+    assert "Only Kubernetes' own controllers call" in cli(*plan_of(cluster)).stdout
     apply(cluster, counted("system:kube-controller-manager", "jane"))
     table = cli(*plan_of(cluster), code=3).stdout
     cluster.kubectl("delete", "apirequestcounts", "--all")
     assert "Stop the calls to batch/v1beta1/cronjobs" in table
-    assert "- 4 by tool/1 as jane" in table
+    assert "- by tool/1 as jane (4 calls)" in table
 
 
 def test_a_real_audit_log_gives_the_counts_of_the_proxys_own_report(serve):

@@ -242,10 +242,9 @@ def test_each_cluster_keeps_what_its_own_applications_need_and_plan_agrees(
 
     both = {"KUBECONFIG": f"{spoke.kubeconfig('direct')}:{hub.kubeconfig('admin')}"}
     plan = cli_json("plan", "--hub-context=admin", "--config", tmp_path / "policy", env=both)
-    assert (plan["applications_read"], plan["hiding_less"]) == (
-        2,
-        reports(proxy)["spoke"]["hiding_less"],
-    )
+    assert plan["coverage"]["read"]["applications"] == 2
+    notices = reports(proxy)["spoke"]["hiding_less"]
+    assert plan["notes"][-len(notices) :] == [f"{n['message']} {n['next_step']}" for n in notices]
 
     older = "autoscaling/v2beta1/HorizontalPodAutoscaler/a"
     apply(hub, application("older", older, destination={"name": "spoke"}))
@@ -318,6 +317,6 @@ def test_with_a_hub_the_judged_clusters_own_flux_is_read(hub, spoke):
     install(spoke, "kustomize.toolkit.fluxcd.io", "Kustomization", "v1")
     apply(spoke, flux("Kustomization", "a", ("a_b_extensions_Ingress", "v1beta1")))
     both = {"KUBECONFIG": f"{spoke.kubeconfig('direct')}:{hub.kubeconfig('admin')}"}
-    (use,) = cli_json("plan", "--hub-context=admin", env=both, code=3)["uses"]
+    (use,) = cli_json("plan", "--hub-context=admin", env=both, code=3)["findings"]
     spoke.kubectl("delete", "kustomization/a")
-    assert use["applications"] == {"Kustomization default/a": ["a/b"]}
+    assert use["places"] == [{"application": "Kustomization default/a", "object": "a/b"}]

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from kube_discovery_proxy.core.api import Api, Kind
-from kube_discovery_proxy.core.lifecycle import TABLE, follow
-from kube_discovery_proxy.core.release import Release, reached
+from kube_discovery_proxy.apis.lifecycle import TABLE, follow
+from kube_discovery_proxy.apis.names import Api, Kind
+from kube_discovery_proxy.apis.release import Release, reached
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import call
 

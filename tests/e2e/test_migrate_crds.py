@@ -15,6 +15,7 @@ from kube_discovery_proxy.sandbox.apiserver import Sandbox, kubeconfig_text
 from tests.support.clients import cli, cli_json, shell
 from tests.support.manifests import CRDS, application, apply, crd, create, install
 from tests.support.meddling import killed_at, meddling
+from tests.support.planning import found_by
 from tests.support.webhook import Webhook, widget
 
 GROUPS = (f"g{number}.test" for number in count())
@@ -130,12 +131,11 @@ def test_after_the_printed_command_the_version_can_be_dropped(cluster, widgets):
     assert (item["state"], item["rewritten"], len(writes(cluster))) == ("would_migrate", 3, written)
     assert "Application default/writer still writes v1beta1" in item["warnings"][0]
 
-    ((step,),) = (
-        each["steps"] for each in cli_json("plan", *widgets.flags, code=3)["stored_versions"]
-    )
+    (found,) = found_by(cli_json("plan", *widgets.flags, code=3), "stored_versions")
+    (step,) = found["commands"]
     assert f"    {step}\n" in cli("plan", *widgets.flags, code=3).stdout
     assert shell(step).stdout.startswith("1 CRD migrated, and 0 refused.")
-    assert cli_json("plan", *widgets.flags)["stale_owners"] == []
+    assert cli_json("plan", *widgets.flags)["findings"] == []
     widgets.survives_the_drop(before)
     for field in "ab":
         assert (
@@ -151,9 +151,10 @@ def test_owners_that_name_a_version_which_is_gone_are_found_and_repaired(cluster
     widgets.trim_by_hand()
     widgets.serve("v1")
     assert "invalid group/version" in widgets.apply("w0", "v1", "first", check=False, size=1).stderr
-    (stale,) = cli_json("plan", widgets.flags[0], code=3)["stale_owners"]
-    assert (stale["objects"], stale["broken"]) == (3, True)
-    shell(stale["steps"][0])
+    (stale,) = cli_json("plan", widgets.flags[0], code=3)["findings"]
+    assert stale["places"][0] == {"object": "default/w0", "last_writer": "first"}
+    assert "Those of 3 objects name it, so server-side apply fails." in stale["message"]
+    shell(stale["commands"][0])
     widgets.survives_the_drop(before)
 
 

@@ -3,21 +3,33 @@
 import gzip
 import json
 import random
+import shutil
 import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from kube_discovery_proxy.core.plan import release_record
+from kube_discovery_proxy.check import release_record
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from kube_discovery_proxy.sandbox.process import Process
 from tests.support import audit
-from tests.support.clients import PROXY, chart, cli, cli_json, helm_binary, run, shell, with_helm
+from tests.support.clients import (
+    PROXY,
+    ROOT,
+    chart,
+    cli,
+    cli_json,
+    helm_binary,
+    run,
+    shell,
+    with_helm,
+)
 from tests.support.fleet import b64
 from tests.support.manifests import NEW_INGRESS, OLD_INGRESS, apply, flux, install
 from tests.support.meddling import killed_at, meddling
+from tests.support.planning import found_by
 
 SECRET = "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData:\n  a: {{ .Values.a }}"
 HOOK = """
@@ -83,7 +95,7 @@ def test_a_mended_release_survives_the_upgrade_and_rolls_back(tmp_path):
         assert hasty.uid() == ""  # why `plan` says to mend the record first
 
         table = product(cluster, "plan", code=3)
-        assert "hasty/hasty, revision 1: extensions/v1beta1/Ingress" in table
+        assert "Helm release hasty/hasty: revision 1" in table
         assert max(len(line) for line in table.splitlines() if "--write" not in line) <= 80
         assert [item["state"] for item in migrate(cluster, code=3)] == ["would_migrate"] * 3
         made = [event for event in cluster.audit("direct") if "dryRun" not in event["requestURI"]]
@@ -102,7 +114,7 @@ def test_a_mended_release_survives_the_upgrade_and_rolls_back(tmp_path):
         cluster.start("1.22.4")
         assert "no matches for kind" in late.upgrade(NEW, code=1).stderr
         shell(next(line for line in table.splitlines() if "releases -t" in line))
-        assert json.loads(product(cluster, "plan", "-ojson"))["old_revisions"] == []
+        assert found_by(json.loads(product(cluster, "plan", "-ojson")), "helm_history") == []
         for release in (early, late):
             release.upgrade(NEW)
             release.helm("rollback", release.name, "1")
@@ -237,6 +249,10 @@ def test_in_any_order_the_ingress_keeps_its_uid_and_uninstall_removes_it(
     cli(*fix, "--allow-group-change", env=with_helm())
     release.helm("upgrade", release.name, release.folder)
     assert release.uid() == uid
+    if version == "3.19.0":  # it refuses a rollback across groups, until the records are mended
+        release.helm("rollback", release.name, "2", code=1)
+        assert release.uid() == uid
+        product(cluster, *advised, "-n", release.name)
     for revision in ("2", "1"):
         release.helm("rollback", release.name, revision)
         assert release.uid() == uid
@@ -352,3 +368,19 @@ def test_a_role_for_config_maps_alone_is_enough(cluster, tmp_path):
     cluster.kubectl("create", "rolebinding", "own", "-n=mapped", "--role=own", "--user=nobody")
     flags = "-n=mapped", "--write", f"--kubeconfig={cluster.kubeconfig('nobody')}"
     assert cli_json("migrate", "releases", "mapped", *flags)["items"][0]["state"] == "migrated"
+
+
+def test_a_backup_of_the_last_release_outlasts_a_new_run_and_still_restores(cluster, tmp_path):
+    server = tmp_path / cluster.url.partition("://")[2].replace(":", "_")
+    shutil.copytree(ROOT / "tests/released/backups-0.3.0", server)
+    (saved,) = server.glob("releases/*/*.json")
+    content, release = saved.read_bytes(), Release(cluster, tmp_path, "released")
+    cluster.kubectl("create", "namespace", "released")
+    cluster.kubectl("create", "-f", saved)
+    records = release.records()
+    migrate(cluster, "released/shop", "--write", f"--backup-dir={tmp_path}")
+    assert (release.records() != records, saved.read_bytes()) == (True, content)
+    shell(f"kubectl replace -f {saved.parent}", cluster)
+    assert release.records() == records
+    assert "extensions/v1beta1" in release.helm("get", "manifest", "shop").stdout
+    cluster.kubectl("delete", "-f", saved)

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from kube_discovery_proxy.core.api import Api
-from kube_discovery_proxy.core.traffic.request import classify
+from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.sandbox.apiserver import Sandbox, api_of
+from kube_discovery_proxy.traffic.request import classify
 from tests.support.clients import call, connection
 from tests.support.manifests import install
 from tests.support.served import AGGREGATED

@@ -18,6 +18,7 @@ from tests.support.manifests import (
     create,
     install,
 )
+from tests.support.planning import excluded_by, found_by
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 
@@ -112,13 +113,11 @@ def test_plan_names_the_sweep_that_only_a_rule_stops_and_other_callers(old):
     before = len(old.audit("direct"))
     command = ("plan", "--kubeconfig", old.kubeconfig("direct"), "-t", "1.25")
     plan = cli_json(*command, "--exclude=typo.io", code=3)
-    (sweep,) = plan["sweeps"]
-    assert sweep["exclude"] == ["policy/v1beta1/PodSecurityPolicy"]
-    assert plan["unmatched_rules"] == ["typo.io"]
-    assert "batch/v1beta1/cronjobs" in [
-        r["api"] for r in plan["requested"] if r["removed_by_target"]
-    ]
-    cli(*command, "--exclude", *sweep["exclude"])
+    (sweep,) = found_by(plan, "sweeps")
+    assert (rules := excluded_by(sweep["advice"])) == ["policy/v1beta1/PodSecurityPolicy"]
+    assert "The rule typo.io matches nothing." in plan["notes"]
+    assert any("has called" in note and "batch/v1beta1/cronjobs" in note for note in plan["notes"])
+    cli(*command, "--exclude", *rules)
     assert {event["verb"] for event in old.audit("direct")[before:]} == {"get", "list"}
     assert audit.deprecated(old.audit("direct")[before:]) == set()
 
@@ -132,7 +131,7 @@ def test_from_a_blocked_upgrade_to_a_finished_one(serve):
         apply(cluster, application("store", "extensions/v1beta1/Ingress/shop"))
         table = cli(*plan, code=3).stdout
         assert "Rewrite extensions/v1beta1/Ingress as networking.k8s.io/v1/Ingress" in table
-        assert "Application default/store  default/shop" in table
+        assert "Application default/store: default/shop" in table
         assert max(map(len, table.splitlines())) <= 80
         assert audit.deprecated(cluster.audit("direct")) == set()
 

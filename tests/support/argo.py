@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from kube_discovery_proxy.core.gitops.cluster_secret import SELECTOR
+from kube_discovery_proxy.gitops.cluster_secret import SELECTOR
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox, api_of
 from kube_discovery_proxy.sandbox.process import PATIENCE_SECONDS, Process, free_port

@@ -15,7 +15,7 @@ from pathlib import Path
 import yaml
 from yarl import URL
 
-from kube_discovery_proxy.credentials import tls
+from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox import binaries
 from tests.support.rig import total
 from tests.support.wire import Reply

@@ -6,7 +6,7 @@ import socket
 
 from yarl import URL
 
-from kube_discovery_proxy.core.gitops.cluster_secret import LABEL
+from kube_discovery_proxy.gitops.cluster_secret import LABEL
 from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
 
 SECRETS = "/api/v1/namespaces/argocd/secrets"

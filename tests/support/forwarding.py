@@ -7,7 +7,7 @@ import ssl
 import threading
 from contextlib import asynccontextmanager, suppress
 
-from kube_discovery_proxy.credentials import tls
+from kube_discovery_proxy.kube.credentials import tls
 
 
 async def _connect_request(reader, writer):

@@ -8,11 +8,11 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
-from kube_discovery_proxy.credentials import kubeconfig, tls
+from kube_discovery_proxy.kube.credentials import kubeconfig, tls
 from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
-from kube_discovery_proxy.server.access import Listening
-from kube_discovery_proxy.server.proxy import running
-from kube_discovery_proxy.telemetry.metrics import PREFIX, Metrics
+from kube_discovery_proxy.serve.access import Listening
+from kube_discovery_proxy.serve.metrics import PREFIX, Metrics
+from kube_discovery_proxy.serve.proxy import running
 from tests.support import served, wire2
 from tests.support.scripted import Scripted
 from tests.support.wire import Client

@@ -11,7 +11,7 @@ import h11
 from cryptography import x509
 from multidict import CIMultiDict
 
-from kube_discovery_proxy.credentials import tls
+from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
 from tests.support import served, wire2
 from tests.support.wire import Peer, headers_of

@@ -2,11 +2,12 @@
 
 import json
 
-from kube_discovery_proxy.core import lifecycle
-from kube_discovery_proxy.core.api import Resource, Version, api_version
-from kube_discovery_proxy.core.policy import file as policyfile
-from kube_discovery_proxy.core.policy.verdicts import Judge
-from kube_discovery_proxy.core.release import Release
+from kube_discovery_proxy.apis import lifecycle
+from kube_discovery_proxy.apis.names import Resource, Version, api_version
+from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.policy import file as policyfile
+from kube_discovery_proxy.policy.aggregated import AggregatedDocument
+from kube_discovery_proxy.policy.verdicts import PolicyView
 
 AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 VERBS = ["create", "get", "list", "watch"]
@@ -35,7 +36,7 @@ def policy(text=""):
     return policyfile.read(text.encode(), "policy.yaml", flags)
 
 
-def judge(text="", served=OLD, server="1.21", in_use=None):
+def view(text="", served=OLD, server="1.21", in_use=None):
     catalog = {
         group: tuple(
             Version(name, None if names is None else {n: Resource(kind_of(n), True) for n in names})
@@ -44,7 +45,7 @@ def judge(text="", served=OLD, server="1.21", in_use=None):
         for group, versions in served.items()
     }
     settings, release = policy(text), Release.parse(server)
-    return Judge(settings, catalog, release, settings.target_version or release.next(), in_use)
+    return PolicyView(settings, catalog, release, settings.target_version or release.next(), in_use)
 
 
 def aggregated(served):
@@ -103,3 +104,8 @@ def offered(document):
 
 def encode(document):
     return json.dumps(document).encode()
+
+
+def filter_aggregated(document, seen, *, charts=False):
+    """Filter a document as the proxy does."""
+    return json.loads(AggregatedDocument(encode(document)).filtered(seen, charts=charts))

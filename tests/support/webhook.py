@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from kube_discovery_proxy.credentials import tls
+from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox.process import free_port
 from tests.support.fleet import b64
 from tests.support.manifests import CRDS, crd, create, custom

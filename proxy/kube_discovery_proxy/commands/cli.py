@@ -10,8 +10,8 @@ import click
 
 from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.commands.common import Exit
-from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.text import printable
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.text import printable
 
 # Each command, and its module.
 _COMMANDS = {

@@ -4,21 +4,21 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from enum import IntEnum
+from enum import EnumType, IntEnum
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import click
 
-from kube_discovery_proxy.core import yamlfile
-from kube_discovery_proxy.core.coverage import Outcome
-from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.gitops.destination import LOCAL_NAME, LOCAL_SERVER
-from kube_discovery_proxy.core.policy import Deny, Mode, Policy
-from kube_discovery_proxy.core.policy import file as policyfile
-from kube_discovery_proxy.core.policy.verdicts import Judge
-from kube_discovery_proxy.core.text import printable
+from kube_discovery_proxy.coverage import Outcome
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.gitops.destination import LOCAL_NAME, LOCAL_SERVER
+from kube_discovery_proxy.policy import Deny, Policy
+from kube_discovery_proxy.policy import file as policyfile
+from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.runtime import yamlfile
+from kube_discovery_proxy.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 Flags = Mapping[str, Any]
@@ -43,7 +43,7 @@ class _Option(click.Option):
 
 
 class _PolicyOption(_Option):
-    """Its variable stays one text, which the policy's reader splits and checks with the rest."""
+    """A flag whose variable stays one text, which the policy's reader splits and checks."""
 
     def value_from_envvar(self, ctx: click.Context) -> Any:
         value = self.resolve_envvar_value(ctx)
@@ -60,9 +60,6 @@ def option(*names: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*names, envvar=f"KUBE_DISCOVERY_PROXY_{name.upper()}", **settings)
 
 
-_setting = partial(option, cls=_PolicyOption)
-
-
 def choice(*values: str) -> click.Choice[str]:
     return click.Choice([str(value) for value in values], case_sensitive=False)
 
@@ -76,44 +73,31 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-# Taken as text, so that their mistakes are reported together with those of the file.
+def _flag_for(key: str, flag_help: str = "") -> Callable[[F], F]:
+    """Make the flag of a policy key. It takes text, whose mistakes are reported with the file's."""
+    setting = policyfile.KEYS[key]
+    flag, of = policyfile.flag_of(setting), setting.type
+    make = partial(option, cls=_PolicyOption, help=flag_help or setting.metadata["help"])
+    if of is bool:
+        return make(f"--{flag}/--no-{flag}", default=None)
+    if setting.default == ():
+        return make(f"--{flag}", metavar="GLOB" if of == tuple[str, ...] else "RULE", multiple=True)
+    if isinstance(of, EnumType):
+        return make(f"--{flag}", metavar=f"[{'|'.join(of.__members__).lower()}]")
+    return make("-t", f"--{flag}", metavar="RELEASE")
+
+
+# The name of each flag's parameter, by the key of the policy that it sets.
+POLICY_FLAGS = {
+    key: policyfile.flag_of(setting).replace("-", "_")
+    for key, setting in policyfile.KEYS.items()
+    if setting.metadata["help"]
+}
 _config = option("--config", type=PATH, help="The policy file.")
-_target_version = partial(_setting, "-t", "--target-version", metavar="RELEASE")
 # For the commands that ask no cluster for its release.
-target = together(_config, _target_version(help="The release to get ready for."))
-policy = together(
-    _config,
-    _setting(
-        "--mode", metavar=f"[{'|'.join(Mode)}]", help="Which versions stay. Default: preferred."
-    ),
-    _setting(
-        "--exclude", metavar="RULE", multiple=True, help="Hide group[/version[/kind]]. Repeats."
-    ),
-    _setting("--keep", metavar="RULE", multiple=True, help="Never hide or deny this. Repeats."),
-    _setting(
-        "--keep-in-use/--no-keep-in-use",
-        default=None,
-        help="Keep what Argo CD and Flux applications depend on. Default: on.",
-    ),
-    _setting(
-        "--protect-charts/--no-protect-charts",
-        default=None,
-        help="Let Helm charts find the APIs that the policy hides. Default: on.",
-    ),
-    _setting(
-        "--conversion-fallback/--no-conversion-fallback",
-        default=None,
-        help="List for Argo CD in another version while a conversion webhook fails. Default: on.",
-    ),
-    _setting("--deny", metavar=f"[{'|'.join(Deny)}]", help="Which calls get a 403. Default: none."),
-    _target_version(help="The release to get ready for. Default: the one after the server's."),
-)
-remote_clusters = _setting(
-    "--remote-cluster",
-    metavar="GLOB",
-    multiple=True,
-    help="Also cover Argo CD's clusters with this name or server. Repeats.",
-)
+target = together(_config, _flag_for("targetVersion", "The release to get ready for."))
+policy = together(_config, *(_flag_for(key) for key in POLICY_FLAGS if key != "remoteClusters"))
+remote_clusters: Callable[[Any], Any] = _flag_for("remoteClusters")
 fail_on = together(
     option(
         "--fail-on",
@@ -160,32 +144,23 @@ def read_policy(flags: Flags, warn: Callable[[str], object] = warn) -> Policy:
         raise UserError(
             f"cannot read the policy {path}: {error.strerror}; check --config"
         ) from None
-    single = {
-        "mode": "mode",
-        "deny": "deny",
-        "targetVersion": "target_version",
-        "keepInUse": "keep_in_use",
-        "protectCharts": "protect_charts",
-        "conversionFallback": "conversion_fallback",
+    given = {
+        key: value if isinstance(value, tuple | list) else [str(value)]
+        for key, name in POLICY_FLAGS.items()
+        if (value := flags.get(name)) is not None
     }
-    lists = {"exclude": "exclude", "keep": "keep", "remoteClusters": "remote_cluster"}
-    given = {key: [str(flags[name])] for key, name in single.items() if flags.get(name) is not None}
-    policy = policyfile.read(
-        data,
-        str(path),
-        given | {key: flags.get(name, ()) for key, name in lists.items()},
-    )
+    policy = policyfile.read(data, str(path), given)
     if path and not yamlfile.load(data, str(path)):
         warn(f"the policy {path} is empty, so the defaults apply; check that it is the right file")
     return policy
 
 
-def read_target(flags: Flags) -> Judge:
-    """A judge with no cluster, for the upgrade to the target from the release before it."""
+def read_target(flags: Flags) -> PolicyView:
+    """A view with no cluster, for the upgrade to the target from the release before it."""
     policy = read_policy(flags).for_cluster([LOCAL_SERVER, LOCAL_NAME])
     if not (target := policy.target_version):
         raise UserError("no cluster tells the target here; pass -t, or a policy with targetVersion")
-    return Judge(
+    return PolicyView(
         replace(policy, deny=Deny.NONE, keep_in_use=False),
         {},
         target._replace(minor=target.minor - 1),

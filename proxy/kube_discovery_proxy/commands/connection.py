@@ -2,33 +2,28 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import click
 
-from kube_discovery_proxy.commands.common import PATH, F, Flags, choice, option, together
-from kube_discovery_proxy.core import yamlfile
-from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.plan.invocation import Invocation
-from kube_discovery_proxy.core.policy import Policy
-from kube_discovery_proxy.credentials import kubeconfig, serviceaccount
-from kube_discovery_proxy.credentials.endpoint import Endpoint
-from kube_discovery_proxy.server import state_folder
-from kube_discovery_proxy.server.access import Auth, Listening
+from kube_discovery_proxy.commands.common import (
+    PATH,
+    F,
+    Flags,
+    choice,
+    option,
+    together,
+)
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.kube.credentials import kubeconfig, serviceaccount
+from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
+from kube_discovery_proxy.serve import state_folder
+from kube_discovery_proxy.serve.access import Auth, Listening
 from kube_discovery_proxy.telemetry import logs
 
 _PORT = click.IntRange(0, 65535)
-# The flags that a printed command carries on, each with the value at which it is left out.
-_CARRIED: dict[str | None, object] = {
-    **dict.fromkeys(("config", "mode", "deny", "keep_in_use", "protect_charts", "hub_context")),
-    **dict.fromkeys(("exclude", "keep", "namespace"), ()),
-    "http2": True,
-    "service_account_dir": serviceaccount.DEFAULT_DIRECTORY,
-}
 
 cluster = together(
     option("--kubeconfig", metavar="PATH", help="Default: KUBECONFIG, ~/.kube/config, the pod."),
@@ -152,33 +147,3 @@ def read_listening(flags: Flags, endpoint: Endpoint) -> Listening:
         # In a pod always: a controller that is told to use it must start whatever the policy says.
         settings_route=endpoint.in_pod or bool(flags.get("remote_cluster")),
     )
-
-
-def read_invocation(flags: Flags, endpoint: Endpoint, policy: Policy) -> Invocation:
-    """Spell out all that chose the cluster, since a variable or the current context can change."""
-    words, kubectl = [], ["kubectl"]
-    if not endpoint.in_pod and (flags["kubeconfig"] or os.environ.get("KUBECONFIG")):
-        paths = [str(path.absolute()) for path in kubeconfig.locate(flags["kubeconfig"])]
-        words.append(f"--kubeconfig={os.pathsep.join(paths)}")
-        # kubectl's own flag takes only one file.
-        several = ["env", f"KUBECONFIG={os.pathsep.join(paths)}", "kubectl"]
-        kubectl = several if paths[1:] else [*kubectl, *words]
-    if endpoint.context:
-        words.append(f"--context={endpoint.context}")
-        kubectl.append(words[-1])
-    for parameter in click.get_current_context().command.params:
-        if (
-            parameter.name in _CARRIED
-            and (value := flags[parameter.name]) != _CARRIED[parameter.name]
-        ):
-            words += _spelled(parameter, value)
-    where = f"{endpoint.url} (context {endpoint.context})" if endpoint.context else endpoint.url
-    return Invocation(where, tuple(words), policy.target_version, shlex.join(kubectl))
-
-
-def _spelled(parameter: click.Parameter, value: object) -> list[str]:
-    if parameter.secondary_opts:
-        is_on = yamlfile.boolean(str(value))
-        return [(parameter.opts if is_on else parameter.secondary_opts)[-1]]
-    values = value if isinstance(value, tuple | list) else [value]
-    return [f"{parameter.opts[-1]}={v.absolute() if isinstance(v, Path) else v}" for v in values]

@@ -2,25 +2,25 @@
 
 import gc
 import sys
+from collections import defaultdict
 from functools import cache
-from itertools import groupby
 from typing import Any
 
 import click
 
-from kube_discovery_proxy.commands import common, scan
-from kube_discovery_proxy.commands.screen import Screen
-from kube_discovery_proxy.core.api import Kind
-from kube_discovery_proxy.core.convert import mending
-from kube_discovery_proxy.core.convert.mending import Goal
-from kube_discovery_proxy.core.coverage import Coverage
-from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.plan import findings
-from kube_discovery_proxy.core.plan.uses import is_removed, judge_use
-from kube_discovery_proxy.core.policy import unjudged
-from kube_discovery_proxy.core.text import count
-from kube_discovery_proxy.mend import diff, writing
-from kube_discovery_proxy.mend.files import FileMender, Mended
+from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.check import scan as scanning
+from kube_discovery_proxy.check import uses
+from kube_discovery_proxy.check.findings import Result
+from kube_discovery_proxy.commands import common, output, scan
+from kube_discovery_proxy.commands.screen import Screen, some
+from kube_discovery_proxy.convert import converting
+from kube_discovery_proxy.convert.converting import Goal
+from kube_discovery_proxy.coverage import Coverage
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.fix import diff, writing
+from kube_discovery_proxy.fix.files import FileFixer, Fixes
+from kube_discovery_proxy.text import count
 
 
 @click.command()
@@ -30,6 +30,14 @@ from kube_discovery_proxy.mend.files import FileMender, Mended
     "--allow-group-change",
     is_flag=True,
     help="Say that the steps were taken which keep Helm or Flux from deleting such an object.",
+)
+# Not also a variable, which is meant for results and would take the place of the diff.
+@click.option(
+    "-o",
+    "--output",
+    type=common.choice("diff", "json"),
+    default="diff",
+    help="With json, print each change and refusal in place of the diff.",
 )
 @common.fail_on
 @scan.files
@@ -41,53 +49,66 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
     """
     if (is_pipe := "-" in paths) and len(paths) > 1:
         raise UserError("- writes to stdout, so it cannot go with other paths; run fix twice")
-    judge, reader = scan.prepare(flags)
-    assert judge.target
+    if is_pipe and flags["output"] == "json":
+        raise UserError("- writes the manifests to stdout, so it cannot go with -o json")
+    view, reader = scan.prepare(flags)
+    assert view.target
 
     @cache
     def picks(kind: Kind) -> bool:
-        use = judge_use(judge, kind, {})
-        return is_removed(judge, kind) or bool(
-            use and use.deprecated and flags["fail_on"] == "deprecated"
-        )
+        is_flagged = flags["fail_on"] == "deprecated" and uses.finding(view.unfiltered, kind)
+        return uses.is_removed(view, kind) or bool(is_flagged)
 
     gc.set_threshold(50_000)  # a large CRD is many small objects, and none of them is in a cycle
-    mender = FileMender(reader, Goal(picks, judge.target, flags["allow_group_change"]), paths)
-    if finished := writing.finish_killed_run(mender.trees, write=flags["write"]):
+    fixer = FileFixer(reader, Goal(picks, view.target, flags["allow_group_change"]), paths)
+    if finished := writing.finish_killed_run(fixer.trees, write=flags["write"]):
         click.echo(
             f"Finished a run that was killed, with {count(finished, 'file')} left.", err=True
         )
-    mender.run()
-    rewrites = mender.result.rewrites
+    fixer.run()
+    rewrites = fixer.result.rewrites
     if is_pipe:
         sys.stdout.buffer.write(next((each.new for each in rewrites.values()), reader.stdin))
     elif flags["write"]:
         writing.replace_all(rewrites)
-    else:
+    elif flags["output"] == "diff":
         for file, (old, new) in rewrites.items():
             sys.stdout.buffer.writelines(diff.unified(file, old, new))
     sys.stdout.buffer.flush()
-    reader.coverage.gaps += unjudged.gaps(judge, reader.groups)
-    result = findings.make(judge, reader.found, reader.coverage)
-    is_done = is_pipe or flags["write"]
-    _show(
-        mender.result,
-        reader.coverage,
-        is_done=is_done,
-        allows_group_change=flags["allow_group_change"],
-    )
-    scan.check_read(reader, result, flags)
-    if is_done:
-        refused = {change.old for _, change in mender.result.changes if not change.new}
+    before = result = scanning.make(view, reader, reader.found)
+    if is_done := is_pipe or flags["write"]:
+        refused = {change.old for _, change in fixer.result.changes if not change.new}
         left = [each for each in reader.found if each.kind in refused or not picks(each.kind)]
-        result = findings.make(judge, left, reader.coverage)
+        result = scanning.make(view, reader, left)
+    if flags["output"] == "json":
+        output.dump(_document(fixer.result, result) | {"written": is_done}, "json")
+    else:
+        allows = flags["allow_group_change"]
+        _show(fixer.result, result.coverage, is_done=is_done, allows_group_change=allows)
+    scan.check_read(reader, before, flags)
     return common.exit_code_of(result, flags)
 
 
-def _show(mended: Mended, coverage: Coverage, *, is_done: bool, allows_group_change: bool) -> None:
+def _document(fixes: Fixes, result: Result) -> dict[str, Any]:
+    changes = [
+        {
+            "file": file,
+            "line": change.line,
+            "object": change.title,
+            "is_reference": change.is_reference,
+            "api": str(change.old),
+            "replacement": str(change.new or ""),
+            "refused": change.reason,
+        }
+        for file, change in fixes.changes
+    ]
+    return result.document() | {"changes": changes}
+
+
+def _show(fixes: Fixes, coverage: Coverage, *, is_done: bool, allows_group_change: bool) -> None:
     screen = Screen(stderr=True)
-    fixed = [(file, change) for file, change in mended.changes if change.new]
-    refused = [(file, change) for file, change in mended.changes if not change.new]
+    fixed = [(file, change) for file, change in fixes.changes if change.new]
+    refused = [(file, change) for file, change in fixes.changes if not change.new]
     objects = sum(not change.is_reference for _, change in fixed)
     what = count(objects, "object")
     what += f" and {count(len(fixed) - objects, 'reference')}" if len(fixed) > objects else ""
@@ -100,13 +121,14 @@ def _show(mended: Mended, coverage: Coverage, *, is_done: bool, allows_group_cha
         screen.line("Nothing was changed. Give --write, or pass the diff to `git apply`.")
     if coverage.ignored:
         screen.line(coverage.ignored)
-    for kind, group in groupby(
-        sorted(refused, key=lambda each: each[1].old), lambda each: each[1].old
-    ):
+    reasons = defaultdict[Kind, defaultdict[str, list[str]]](lambda: defaultdict(list))
+    for file, change in refused:
+        reasons[change.old][change.reason].append(f"{file}:{change.line} {change.title}")
+    for kind in sorted(reasons):
         screen.heading(f"Refused: {kind}", "red")
-        for file, change in group:
-            screen.item(f"{file}:{change.line} {change.title}: {change.reason}.")
-    if not allows_group_change and any(mending.moves_group(change) for _, change in fixed):
+        for reason, places in reasons[kind].items():
+            screen.item(f"{some(places)}: {reason}.")
+    if not allows_group_change and any(converting.moves_group(change) for _, change in fixed):
         screen.heading("Objects move to another group", "yellow")
         screen.line(
             "Argo CD and kubectl keep such an object, and nothing here shows that Flux applies it. "

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-import click
-
 from kube_discovery_proxy.commands.screen import Screen
-from kube_discovery_proxy.core.text import printable
+from kube_discovery_proxy.text import printable
 
 # A word that no dialect of Markdown gives a meaning, with the punctuation of a sentence.
 _PLAIN = re.compile(
@@ -18,23 +16,30 @@ class Markdown(Screen):
     _in_list = False
 
     def heading(self, text: str, style: str = "") -> None:
-        click.echo(("\n### " if self._started else "## ") + _text(text))
+        self._write(("\n### " if self._started else "## ") + _text(text))
         self._started, self._in_list = True, False
 
-    def line(self, text: str, *, style: str = "", indent: int = 2, hang: int = 0) -> None:
-        click.echo(f"\n{_text(text)}")
+    def subheading(self, text: str) -> None:
+        self._write(f"\n#### {_text(text)}")
         self._in_list = False
 
-    def item(self, text: str) -> None:
-        click.echo(("- " if self._in_list else "\n- ") + _text(text))
+    def _write(self, text: str) -> None:
+        print(text, file=self._console.file)
+
+    def line(self, text: str, *, style: str = "", indent: int = 2, hang: int = 0) -> None:
+        self._write(f"\n{_text(text)}")
+        self._in_list = False
+
+    def item(self, text: str, indent: int = 2) -> None:
+        self._write(("- " if self._in_list else "\n- ") + _text(text))
         self._in_list = True
 
     def command(self, text: str) -> None:
-        click.echo(f"\n{_code(printable(text))}")
+        self._write(f"\n{_code(printable(text))}")
         self._in_list = False
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """As a list, since a bar ends a table's cell even inside code."""
+        """Show a table as a list, since a bar ends a cell even inside code."""
         for first, *others in rows:
             cells = (
                 f"{name}: {cell}" for name, cell in zip(columns[1:], others, strict=True) if cell
@@ -42,10 +47,10 @@ class Markdown(Screen):
             self.item("; ".join([str(first), *cells]))
 
 
-def screen_for(output_format: str) -> Screen | None:
-    """None for the formats that programs read."""
+def screen_for(output_format: str, *, stderr: bool = False) -> Screen | None:
+    """Make the screen for a format, or give None for those that programs read."""
     screen = {"table": Screen, "markdown": Markdown}.get(output_format)
-    return screen() if screen else None
+    return screen(stderr=stderr) if screen else None
 
 
 def _text(text: str) -> str:

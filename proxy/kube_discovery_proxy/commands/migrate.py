@@ -2,33 +2,30 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
 import click
 
-from kube_discovery_proxy.commands import common, connection, output, plan
+from kube_discovery_proxy.check import uses
+from kube_discovery_proxy.check.helm_releases import Revision
+from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.commands import cluster, common, connection, output
 from kube_discovery_proxy.commands.markdown import screen_for
 from kube_discovery_proxy.commands.screen import Screen, progress, some
-from kube_discovery_proxy.core.coverage import Coverage, Source
-from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.plan import crds as definitions
-from kube_discovery_proxy.core.plan import uses
-from kube_discovery_proxy.core.plan.usage import Usage
-from kube_discovery_proxy.core.policy import unjudged
-from kube_discovery_proxy.core.policy.verdicts import Judge
-from kube_discovery_proxy.core.text import clip, count, printable, suggest
-from kube_discovery_proxy.mend import migration
-from kube_discovery_proxy.mend.crds import CrdMigration
-from kube_discovery_proxy.mend.migration import Item, Migration, State
-from kube_discovery_proxy.mend.releases import ReleaseMigration
+from kube_discovery_proxy.coverage import Coverage, Source
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.migrate import crds as crd_migration
+from kube_discovery_proxy.migrate import migration
+from kube_discovery_proxy.migrate.crds import CrdMigration
+from kube_discovery_proxy.migrate.migration import Item, ItemState, Migration
+from kube_discovery_proxy.migrate.releases import ReleaseMigration
+from kube_discovery_proxy.policy import unjudged
 from kube_discovery_proxy.runtime import loop
-from kube_discovery_proxy.server import state_folder
-from kube_discovery_proxy.sources import custom_objects
-from kube_discovery_proxy.upstream.client import Upstream
+from kube_discovery_proxy.serve import state_folder
+from kube_discovery_proxy.text import clip, count, printable, suggest
 
-Work = Callable[[Upstream, Judge, Usage, Path], Awaitable[list[Item]]]
+Work = Callable[[Inventory, Path], Awaitable[list[Item]]]
 
 _shared = common.together(
     connection.cluster,
@@ -63,24 +60,12 @@ def migrate() -> None:
 def crds(names: tuple[str, ...], **flags: Any) -> int:
     """Store the objects of these CRDs anew, with their owners. Default: all that plan finds."""
 
-    async def work(upstream: Upstream, judge: Judge, usage: Usage, backups: Path) -> list[Item]:
-        known, chosen = [crd.name for crd in usage.crds], names
-        if not names:
-            await custom_objects.read_owners(upstream, usage, judge)
-            found = definitions.stored_versions(judge, usage.crds, usage.invocation)
-            chosen = (*(each.crd for each in found), *(each.crd for each in usage.stale_owners))
-        _check_names(names, known, usage, Source.CRDS, "CRD")
+    async def work(inventory: Inventory, backups: Path) -> list[Item]:
+        _check_names(names, [crd.name for crd in inventory.crds], inventory, Source.CRDS, "CRD")
+        chosen = names or await crd_migration.needed(inventory)
         with progress("Migrating objects") as advance:
-            run = CrdMigration(
-                upstream,
-                judge,
-                usage,
-                flags["write"],
-                flags["allow_field_loss"],
-                backups,
-                advance,
-                _say,
-            ).run
+            write, allows = flags["write"], flags["allow_field_loss"]
+            run = CrdMigration(inventory, write, allows, backups, advance, _say).run
             return [await run(name, is_named=bool(names)) for name in dict.fromkeys(chosen)]
 
     return _run(work, flags, "CRD", () if names else (Source.CRDS, Source.POLICY))
@@ -97,23 +82,22 @@ def releases(names: tuple[str, ...], **flags: Any) -> int:
     Default: all that plan finds.
     """
 
-    async def work(upstream: Upstream, judge: Judge, usage: Usage, backups: Path) -> list[Item]:
-        old = {
-            release: [
-                each for each in revisions if any(uses.is_removed(judge, k) for k in each.kinds)
-            ]
-            for release, revisions in sorted(usage.revisions.items())
-        }
+    async def work(inventory: Inventory, backups: Path) -> list[Item]:
+        def is_old(revisions: list[Revision]) -> bool:
+            kinds = {kind for each in revisions for kind, _ in each.objects}
+            return any(uses.is_removed(inventory.view, kind) for kind in kinds)
+
+        old = {name: is_old(h.current + h.earlier) for name, h in inventory.releases.items()}
         spellings = [name for release in old for name in (release[1], "/".join(release))]
-        _check_names(names, spellings, usage, Source.HELM_RELEASES, "Helm release")
+        _check_names(names, spellings, inventory, Source.HELM_RELEASES, "Helm release")
         chosen = [r for r in old if {r[1], "/".join(r)} & set(names) or (old[r] and not names)]
         write, drop = flags["write"], flags["drop_removed"]
-        run = ReleaseMigration(upstream, judge, usage, write, drop, backups, _say).run
+        run = ReleaseMigration(inventory, write, drop, backups, _say).run
         items = []
         with progress("Migrating releases") as advance:
             for release in chosen:
                 items.append(await run(*release))
-                items[-1].blocks = any(revision.is_current for revision in old[release])
+                items[-1].blocks = is_old(inventory.releases[release].current)
                 advance(1, len(chosen) - len(items))
         return items
 
@@ -127,10 +111,10 @@ def _say(text: str) -> None:
 
 
 def _check_names(
-    names: Sequence[str], known: list[str], usage: Usage, source: Source, noun: str
+    names: Sequence[str], known: list[str], inventory: Inventory, source: Source, noun: str
 ) -> None:
-    """To have read none of them must not pass for having nothing to do."""
-    gaps = [gap.sentence for gap in usage.coverage.gaps if gap.source is source]
+    """Refuse an unknown name, and a reading that failed and so found nothing."""
+    gaps = [gap.sentence for gap in inventory.coverage.gaps if gap.source == source]
     if gaps and not known:
         raise UserError("\n  ".join([f"no {noun} could be read:", *gaps]))
     for name in names:
@@ -143,27 +127,25 @@ def _check_names(
 
 @common.interruptible()
 def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[Source]) -> int:
-    """`sources` are those whose gaps could hide something that should have been migrated."""
+    """Run a migration. A gap in `sources` could hide something that it should have done."""
     connection.start_logging(flags)
-    policy, endpoint = common.read_policy(flags), connection.read_endpoint(flags)
-    invocation = connection.read_invocation(flags, endpoint, policy)
-    backups = (
-        flags["backup_dir"] or (flags["state_dir"] or state_folder.default_directory()) / "backups"
-    )
-    backups = backups.absolute() / migration.part(
-        re.sub(r"[:/]", "_", endpoint.url.partition("://")[2])
-    )
+    policy = common.read_policy(flags)
+    state = flags["state_dir"] or state_folder.default_directory()
+    backups = (flags["backup_dir"] or state / "backups").absolute()
 
-    async def run() -> tuple[list[Item], Coverage]:
-        async with aclosing(Upstream(endpoint)) as upstream:
-            judge, usage = await plan.read_uses(upstream, policy, flags, invocation)
-            items = await work(upstream, judge, usage, backups)
-        gaps = *usage.coverage.gaps, *unjudged.gaps(judge, usage.groups)
-        return items, Coverage(gaps=[gap for gap in gaps if gap.source in sources])
+    async def run() -> tuple[list[Item], Inventory]:
+        async with cluster.inventory_of(flags, policy) as inventory:
+            server = re.sub(r"[:/]", "_", inventory.upstream.endpoint.url.partition("://")[2])
+            return await work(inventory, backups / migration.part(server)), inventory
 
-    items, coverage = loop.run(run())
+    items, inventory = loop.run(run())
+    gaps = *inventory.coverage.gaps, *unjudged.gaps(inventory.view, inventory.groups)
+    coverage, invocation = (
+        Coverage(gaps=[g for g in gaps if g.source in sources]),
+        inventory.invocation,
+    )
     # A trial is also as `plan` sees it. After a write, all that is left is what was refused.
-    blocked = any(i.state is State.REFUSED or (i.blocks and not flags["write"]) for i in items)
+    blocked = any(i.state is ItemState.REFUSED or (i.blocks and not flags["write"]) for i in items)
     result = Migration(
         coverage.outcome(blocked=blocked), flags["write"], items, coverage, invocation.cluster
     )
@@ -176,9 +158,11 @@ def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[Source]) 
 
 def _show(screen: Screen, result: Migration, noun: str) -> None:
     states = [item.state for item in result.items]
-    done = count(states.count(State.MIGRATED if result.written else State.WOULD_MIGRATE), noun)
+    done = count(
+        states.count(ItemState.MIGRATED if result.written else ItemState.WOULD_MIGRATE), noun
+    )
     done += " migrated" if result.written else " to migrate"
-    summary = f"{done}, and {states.count(State.REFUSED)} refused"
+    summary = f"{done}, and {states.count(ItemState.REFUSED)} refused"
     screen.verdict(
         result.outcome,
         blocked=summary,
@@ -186,10 +170,10 @@ def _show(screen: Screen, result: Migration, noun: str) -> None:
         clear=f"{summary}.",
     )
     screen.line(f"The cluster is {result.cluster}.")
-    if State.WOULD_MIGRATE in states:
+    if ItemState.WOULD_MIGRATE in states:
         screen.line("Nothing was changed. Give --write to do it.")
     for item in result.items:
-        style = "red" if item.state is State.REFUSED else ""
+        style = "red" if item.state is ItemState.REFUSED else ""
         screen.heading(f"{item.state.replace('_', ' ').capitalize()}: {item.name}", style)
         if item.summary:
             screen.line(item.summary)
@@ -202,7 +186,7 @@ def _show(screen: Screen, result: Migration, noun: str) -> None:
                 "chart, this lets Helm delete it again:"
             )
             screen.command("\n".join(item.unkeep))
-        if item.restore and item.state is not State.REFUSED:
+        if item.restore and item.state is not ItemState.REFUSED:
             screen.line("This puts back each old record that Helm has not written since:")
             screen.command(item.restore)
         elif item.backup and result.written and not item.restore:

@@ -7,7 +7,7 @@ import msgspec
 import yaml
 
 
-def dump(result: msgspec.Struct, output_format: str, *, stderr: bool = False) -> None:
+def dump(result: object, output_format: str, *, stderr: bool = False) -> None:
     # Both escape all but ASCII, so no caller's text can reach a terminal as a control sequence.
     document = msgspec.to_builtins(result)
     stream = sys.stderr if stderr else sys.stdout

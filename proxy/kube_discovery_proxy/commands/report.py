@@ -11,10 +11,11 @@ import msgspec
 from click.core import ParameterSource
 
 from kube_discovery_proxy.commands import common, output, report_table
-from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.text import clip
-from kube_discovery_proxy.core.traffic.report import Report
-from kube_discovery_proxy.sources import audit_logs
+from kube_discovery_proxy.commands.markdown import screen_for
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.text import clip
+from kube_discovery_proxy.traffic import audit_logs
+from kube_discovery_proxy.traffic.report import Report
 
 TIMEOUT_SECONDS = 10
 
@@ -44,10 +45,10 @@ def _duration(text: str) -> timedelta:
     help="Count only the callers last seen within this time, such as 12h or 30d.",
 )
 @common.target
-@common.output()
+@common.output("markdown")
 @common.fail_on
 def report(**flags: Any) -> int:
-    """From a running proxy or an audit log: who still calls what."""
+    """Say who still calls what, from a running proxy or an audit log."""
     given = click.get_current_context().get_parameter_source
     if flags["audit_log"]:
         result = audit_logs.read(flags["audit_log"], common.read_target(flags))
@@ -63,8 +64,8 @@ def report(**flags: Any) -> int:
 
 def show(result: Report, flags: common.Flags, *, stderr: bool = False) -> int:
     """Print a report, and return the exit code that it calls for."""
-    if flags["output"] == "table":
-        report_table.show(result, stderr=stderr)
+    if screen := screen_for(flags["output"], stderr=stderr):
+        report_table.show(screen, result)
     else:
         output.dump(result, flags["output"], stderr=stderr)
     return common.exit_code_of(result, flags)

@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from kube_discovery_proxy.commands.screen import MAX_LISTED, NOT_JUDGED, Screen, count, some
-from kube_discovery_proxy.core.coverage import Lack, Outcome, Source
-from kube_discovery_proxy.core.policy.hiding_less import BYPASSED
-from kube_discovery_proxy.core.policy.verdicts import Remover
-from kube_discovery_proxy.core.traffic.flagging import Status
-from kube_discovery_proxy.core.traffic.report import ApiRow, CallerRow, Report
+from kube_discovery_proxy.apis.removals import Remover
+from kube_discovery_proxy.commands.screen import MAX_LISTED, NOT_JUDGED, Screen, some
+from kube_discovery_proxy.coverage import GapCause, Outcome, Source
+from kube_discovery_proxy.policy.hiding_less import BYPASSED
+from kube_discovery_proxy.text import count
+from kube_discovery_proxy.traffic.flagging import Status
+from kube_discovery_proxy.traffic.report import ApiRow, CallerRow, Report
 
 _CLOUDS = {
     "GKE": "With no further such call, GKE can resume automatic upgrades on {}.",
@@ -16,8 +17,7 @@ _CLOUDS = {
 }
 
 
-def show(report: Report, *, stderr: bool) -> None:
-    screen, report = Screen(stderr=stderr), report.concluded()
+def show(screen: Screen, report: Report) -> None:
     if not report.remote_clusters:
         _cluster(screen, report)
         return
@@ -70,9 +70,11 @@ def _cluster(screen: Screen, report: Report) -> None:
     screen.bullets("Called by Kubernetes' own controllers, which need no fix", own)
     failing = [f"{n.message} The error: {n.error}. {n.next_step}" for n in report.list_failing]
     screen.bullets("Lists that fail for Argo CD", failing)
-    screen.stuck(report.stuck_applications)
+    stuck = [f"{each.message} {each.next_step}" for each in report.stuck_applications]
+    screen.bullets("Applications that the policy stops", stuck)
     screen.gaps(report.coverage)
-    screen.hiding_less([notice for notice in report.hiding_less if notice.cause not in BYPASSED])
+    notices = [f"{n.message} {n.next_step}" for n in report.hiding_less if n.cause not in BYPASSED]
+    screen.bullets("Why discovery shows more than the mode asks", notices)
 
 
 def _head(screen: Screen, report: Report) -> None:
@@ -83,7 +85,7 @@ def _head(screen: Screen, report: Report) -> None:
     causes += [f"a vendor removes {some(by_vendor)}"] if by_vendor else []
     uncertain = f"Not all was read. No call that was read blocks {report.target}."
     for gap in report.coverage.gaps:
-        if gap.source is Source.PROXY and gap.cause in (Lack.FAILED, Lack.EMPTY):
+        if gap.source == Source.PROXY and gap.cause in (GapCause.FAILED, GapCause.EMPTY):
             uncertain = f"No verdict: {gap.message[0].lower()}{gap.message[1:]}"
     screen.verdict(
         report.own_outcome,

@@ -16,15 +16,15 @@ from yarl import URL
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.commands import common, connection, report
-from kube_discovery_proxy.core.errors import UpstreamError, UserError
-from kube_discovery_proxy.core.policy import Mode, Policy
-from kube_discovery_proxy.core.traffic.report import Report
-from kube_discovery_proxy.credentials.endpoint import Endpoint
-from kube_discovery_proxy.credentials.execplugin import owns_terminal
+from kube_discovery_proxy.errors import UpstreamError, UserError
+from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
+from kube_discovery_proxy.kube.credentials.execplugin import owns_terminal
+from kube_discovery_proxy.policy import Mode, Policy
 from kube_discovery_proxy.runtime import loop
-from kube_discovery_proxy.server.access import Auth, Listening
-from kube_discovery_proxy.server.proxy import Proxy, running
-from kube_discovery_proxy.telemetry.metrics import Metrics
+from kube_discovery_proxy.serve.access import Auth, Listening
+from kube_discovery_proxy.serve.metrics import Metrics
+from kube_discovery_proxy.serve.proxy import Proxy, running
+from kube_discovery_proxy.traffic.report import Report
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -36,7 +36,7 @@ _SIGNALLED = 128
 @connection.cluster
 @connection.http2
 @common.policy
-@common.output()
+@common.output("markdown")
 @common.option(
     "--output-file",
     type=click.File("w", encoding="utf-8", lazy=False),

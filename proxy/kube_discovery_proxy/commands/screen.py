@@ -9,12 +9,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from kube_discovery_proxy.core import lifecycle
-from kube_discovery_proxy.core.coverage import Coverage, Outcome
-from kube_discovery_proxy.core.policy.hiding_less import Notice
-from kube_discovery_proxy.core.policy.stuck import Stuck
-from kube_discovery_proxy.core.text import count as count
-from kube_discovery_proxy.core.text import printable
+from kube_discovery_proxy.coverage import Coverage, Outcome
+from kube_discovery_proxy.text import printable
 
 MAX_WIDTH = 110
 MAX_LISTED = 10
@@ -34,6 +30,9 @@ class Screen:
         if self._started:
             self._console.print()
         self.line(text, style=f"bold {style}", indent=0)
+
+    def subheading(self, text: str) -> None:
+        self.line(text, style="bold", hang=2)
 
     def verdict(self, outcome: Outcome, *, blocked: str, uncertain: str, clear: str) -> None:
         """The first line of a result."""
@@ -70,46 +69,26 @@ class Screen:
         self._console.print(Text("\n".join(lines), style), soft_wrap=True)
 
     def command(self, text: str) -> None:
-        """Never wrapped, so that it can be pasted."""
+        """Show a command unwrapped, so that it can be pasted."""
         for line in text.split("\n"):
             self._console.print(Text(f"    {printable(line)}"), soft_wrap=True)
-
-    def rewrite(self, api: str, replacement: str, problem: str, *, blocks: bool) -> None:
-        """The heading for an API that manifests should stop using."""
-        if replacement:
-            action = f"Rewrite {api} as {replacement}"
-        elif problem == "hidden":
-            action = f"Let the policy keep {api}"
-        elif lifecycle.parse_kind(api) in lifecycle.BY_KIND:
-            action = f"Drop {api}"
-        else:  # to take its objects out of Git would delete them
-            action = f"Find what replaces {api}"
-        self.action(action, blocks=blocks)
 
     def bullets(self, heading: str, items: Sequence[str]) -> None:
         if items:
             self.heading(heading)
         self.items(items)
 
-    def item(self, text: str) -> None:
-        self.line(f"- {text}", hang=2)
+    def item(self, text: str, indent: int = 2) -> None:
+        self.line(f"- {text}", indent=indent, hang=2)
 
-    def items(self, items: Sequence[str]) -> None:
+    def items(self, items: Sequence[str], indent: int = 2) -> None:
         for item in items[:MAX_BULLETS]:
-            self.item(item)
+            self.item(item, indent)
         if len(items) > MAX_BULLETS:
-            self.line(f"And {len(items) - MAX_BULLETS} more; -o json lists all.")
-
-    def hiding_less(self, notices: Sequence[Notice]) -> None:
-        lines = [f"{notice.message} {notice.next_step}" for notice in notices]
-        self.bullets("Why discovery shows more than the mode asks", lines)
-
-    def stuck(self, applications: Sequence[Stuck]) -> None:
-        lines = [f"{each.message} {each.next_step}" for each in applications]
-        self.bullets("Applications that the policy stops", lines)
+            self.line(f"And {len(items) - MAX_BULLETS} more; -o json lists all.", indent=indent)
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """No word is broken, so that a name can be copied. The last column wraps."""
+        """Show a table. Only its last column wraps, so that a name can be copied."""
         head = [column.upper() for column in columns]
         cells = [head, *([printable(str(cell)) for cell in row] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]

@@ -11,18 +11,18 @@ import click
 
 from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.commands import common, connection
-from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.core.policy import Mode, Policy, hiding_less
-from kube_discovery_proxy.core.policy.file import PolicyError
-from kube_discovery_proxy.credentials.endpoint import Endpoint
-from kube_discovery_proxy.remote import port
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
+from kube_discovery_proxy.policy import Mode, Policy, hiding_less
+from kube_discovery_proxy.policy.file import PolicyError
 from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.runtime.supervise import in_background
-from kube_discovery_proxy.server import access
-from kube_discovery_proxy.server.access import Auth, Listening
-from kube_discovery_proxy.server.proxy import Proxy, running
+from kube_discovery_proxy.serve import access
+from kube_discovery_proxy.serve.access import Auth, Listening
+from kube_discovery_proxy.serve.metrics import Metrics
+from kube_discovery_proxy.serve.proxy import Proxy, running
+from kube_discovery_proxy.serve.remote import port
 from kube_discovery_proxy.telemetry.logs import log
-from kube_discovery_proxy.telemetry.metrics import Metrics
 
 STILL_SERVING_SECONDS = 600
 

@@ -12,7 +12,7 @@ from aiohttp import StreamReader, web
 from aiohttp.http import RawRequestMessage
 from aiohttp.http_exceptions import LineTooLong
 
-from kube_discovery_proxy.core.errors import StatusError, describe
+from kube_discovery_proxy.errors import StatusError, describe
 from kube_discovery_proxy.runtime.sockets import BACKLOG
 
 log = structlog.get_logger()
@@ -66,7 +66,7 @@ def take_over(transport: asyncio.Transport) -> tuple[asyncio.StreamReader, async
 
 
 def release(request: web.BaseRequest) -> None:
-    """After `take_over`, or aiohttp would wait on the connection for ever."""
+    """Let go of a connection after `take_over`, or aiohttp would wait on it for ever."""
     request.protocol.connection_lost(None)
 
 

@@ -38,14 +38,14 @@ _MALFORMED = (
 )
 
 log = structlog.get_logger()
-Fields = list[tuple[bytes, bytes]]
+HeaderFields = list[tuple[bytes, bytes]]
 
 
 class StreamError(ConnectionError):
     """The stream was reset, or its connection was lost."""
 
 
-class RefusedError(StreamError):
+class StreamRefusedError(StreamError):
     """The peer has promised that it did not process the request."""
 
 
@@ -54,7 +54,7 @@ def is_http2(transport: asyncio.BaseTransport) -> bool:
     return tls is not None and tls.selected_alpn_protocol() == "h2"
 
 
-def encode(headers: MultiMapping[str]) -> Fields:
+def encode(headers: MultiMapping[str]) -> HeaderFields:
     return [(_wire_name(n), v.encode("utf-8", "surrogateescape")) for n, v in headers.items()]
 
 
@@ -70,7 +70,7 @@ def _wire_name(name: str) -> bytes:
 
 @lru_cache(256)
 def _name(name: bytes) -> istr:
-    """As Go spells it in HTTP/1.1."""
+    """Spell a header's name as Go does in HTTP/1.1."""
     return istr("-".join(map(str.capitalize, name.decode("latin-1").split("-"))))
 
 
@@ -134,8 +134,8 @@ class Stream:
         if self._error:
             sink.reset()
 
-    def respond(self, status: int, fields: Fields, *, hold: bool = False) -> None:
-        """With `hold`, the head may wait for the body, so that both leave in one write."""
+    def respond(self, status: int, fields: HeaderFields, *, hold: bool = False) -> None:
+        """Send the head. With `hold` it may wait for the body, so that both leave in one write."""
         connection, head = self._connection, [(b":status", b"%d" % status), *fields]
         if self.closed:
             return
@@ -219,7 +219,7 @@ class Stream:
     def _close(self, code: int) -> None:
         self.closed, self._writable, self._source = True, False, None
         refused = code == ErrorCode.REFUSED_STREAM and self.head is None
-        self._fail(RefusedError if refused else StreamError)
+        self._fail(StreamRefusedError if refused else StreamError)
         _wake(self._writer)
         if on_close := self.on_close:
             self.on_close = None
@@ -406,7 +406,7 @@ class ClientConnection(Connection):
 
     @property
     def has_room(self) -> bool:
-        """Past the peer's limit, the engine would queue a request behind the watches for ever."""
+        """Whether it may open a stream. One too many would wait behind watches for ever."""
         return len(self.streams) < self._limit and not self.closed and self.engine.can_send_request
 
     @property
@@ -414,7 +414,7 @@ class ClientConnection(Connection):
         """Whether it has room, or has had and is in use. Else to dial again would be no better."""
         return self._had_room and (self.has_room or self._used)
 
-    def request(self, fields: Fields, *, end: bool) -> Stream:
+    def request(self, fields: HeaderFields, *, end: bool) -> Stream:
         number = self.engine.send_request(fields, end_stream=end)
         stream = self.streams[number] = Stream(self, number)
         stream._writable, self._used = not end, True

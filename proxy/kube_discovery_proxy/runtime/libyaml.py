@@ -3,6 +3,6 @@
 import yaml
 
 
-def check_syntax(data: bytes) -> None:
+def check_syntax(text: str) -> None:
     """Raise `yaml.YAMLError` at a mistake. It makes no Python object for any value."""
-    yaml.CSafeLoader(data).raw_parse()
+    yaml.CSafeLoader(text).raw_parse()

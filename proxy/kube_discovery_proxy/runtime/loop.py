@@ -18,7 +18,7 @@ import aiofastnet
 import structlog
 import uvloop
 
-from kube_discovery_proxy.core.errors import describe
+from kube_discovery_proxy.errors import describe
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def _pause_accepting() -> None:
     accept = getattr(server._accept_connection, "__wrapped__", server._accept_connection)
 
     @wraps(accept)
-    def mended(self: Any, sock: socket.socket) -> None:
+    def fixes(self: Any, sock: socket.socket) -> None:
         try:
             accept(self, sock)
         except AttributeError:  # it has called remove_reader on the socket, not on the loop
@@ -77,7 +77,7 @@ def _pause_accepting() -> None:
             loop.remove_reader(sock.fileno())
             loop.call_later(1, lambda: self.is_serving() and self._start_serving_one_listener(sock))
 
-    server._accept_connection = mended
+    server._accept_connection = fixes
 
 
 def new_loop() -> uvloop.Loop:
@@ -101,7 +101,7 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 
 def raise_open_file_limit() -> None:
-    """In HTTP/1.1 each watch holds two descriptors, and the usual soft limit is 1024."""
+    """Raise the soft limit, usually 1024. In HTTP/1.1 each watch holds two descriptors."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     # macOS reports no hard limit, yet refuses more than OPEN_MAX.
     for wanted in (hard, max(soft, 10240)):

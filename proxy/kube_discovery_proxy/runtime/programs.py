@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from kube_discovery_proxy.core.text import clip, without_passwords
+from kube_discovery_proxy.text import clip, without_passwords
 
 TIMEOUT_SECONDS = 120
 
 
 class ProgramError(Exception):
-    """Its text ends a sentence: what the program said, or why it did not run."""
+    """A program failed. The text ends a sentence: what it said, or why it did not run."""
 
     def __init__(self, message: str, said: bytes = b"") -> None:
         super().__init__(message)

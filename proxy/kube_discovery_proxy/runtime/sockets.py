@@ -7,7 +7,7 @@ import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.errors import UserError
 
 # A controller opens all its watches at once.
 BACKLOG = 4096
@@ -49,7 +49,7 @@ def keep_alive(sock: socket.socket) -> socket.socket:
 async def accept_each(
     listener: socket.socket, take: Callable[[socket.socket], Awaitable[None]]
 ) -> None:
-    """Until cancelled. Each socket is closed after `take`, unless that has detached it."""
+    """Accept until cancelled. Each socket is closed after `take`, unless it is detached."""
 
     async def serve(sock: socket.socket) -> None:
         with sock, suppress(OSError):

@@ -7,7 +7,7 @@ from typing import Any
 
 import structlog
 
-from kube_discovery_proxy.core.errors import describe
+from kube_discovery_proxy.errors import describe
 
 log = structlog.get_logger()
 

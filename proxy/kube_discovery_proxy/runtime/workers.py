@@ -10,7 +10,7 @@ T = TypeVar("T")
 async def for_each(
     items: AsyncIterable[T], work: Callable[[T], Awaitable[None]], at_once: int
 ) -> None:
-    """No item is taken before there is room for it. The first error ends all, and is raised."""
+    """Work on a few items at once, taking none early. The first error ends all, and is raised."""
     room = asyncio.Semaphore(at_once)
 
     async def one(item: T) -> None:

@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
-from kube_discovery_proxy.core.api import Api
-from kube_discovery_proxy.core.errors import UserError
-from kube_discovery_proxy.credentials import tls
+from kube_discovery_proxy.apis.names import Api
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
 from kube_discovery_proxy.sandbox.process import PATIENCE_SECONDS, Process, free_port
@@ -104,7 +104,7 @@ class Sandbox:
     def kubectl(
         self, *args: str, kubeconfig: Path | None = None, stdin: str = "", check: bool = True
     ) -> subprocess.CompletedProcess[str]:
-        """This release's kubectl, with an empty discovery cache."""
+        """Run this release's kubectl, with an empty discovery cache."""
         with tempfile.TemporaryDirectory(dir=self.directory) as cache:
             command = [str(binaries.kubernetes("kubectl", self.release)), f"--cache-dir={cache}"]
             command += [f"--kubeconfig={kubeconfig or self.kubeconfig()}", *args]

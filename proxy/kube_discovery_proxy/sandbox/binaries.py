@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kube_discovery_proxy import NAME
-from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.errors import UserError
 
 ETCD = "etcd==3.4.16"
 CHANNEL = "conda-forge"

@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from kube_discovery_proxy.server.certificates import Key, key_pem, new_key
+from kube_discovery_proxy.serve.certificates import PrivateKey, key_pem, new_key
 
 _LOOPBACK = [x509.IPAddress(ipaddress.ip_address(ip)) for ip in ("127.0.0.1", "::1")]
 _NAME = "CN=sandbox CA"
@@ -24,7 +24,9 @@ class ClusterAuthority:
         names = x509.SubjectAlternativeName([x509.DNSName(host)] if host else _LOOPBACK)
         return self._sign(subject, key, names, days), key_pem(key)
 
-    def _sign(self, subject: str, key: Key, extension: x509.ExtensionType, days: int = 30) -> bytes:
+    def _sign(
+        self, subject: str, key: PrivateKey, extension: x509.ExtensionType, days: int = 30
+    ) -> bytes:
         expiry = datetime.now(UTC) + timedelta(days=days)
         builder = x509.CertificateBuilder(
             issuer_name=x509.Name.from_rfc4514_string(_NAME),

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
-from kube_discovery_proxy.core.errors import UserError
+from kube_discovery_proxy.errors import UserError
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from kube_discovery_proxy.core.errors import describe
-from kube_discovery_proxy.core.text import printable
+from kube_discovery_proxy.errors import describe
+from kube_discovery_proxy.text import printable
 
 # A few MiB, and minutes of a busy controller's flagged requests.
 MAX_QUEUED_LINES = 4096

@@ -1,0 +1,1 @@
+"""`plan` and `scan`, which find what stands in the way of an upgrade."""

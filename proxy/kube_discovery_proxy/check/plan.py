@@ -1,0 +1,66 @@
+"""A plan: what stands between a cluster and its target, and what a policy would hide on it."""
+
+import re
+from dataclasses import replace
+from importlib import import_module
+
+from kube_discovery_proxy.apis.names import api_version
+from kube_discovery_proxy.apis.rules import Rule
+from kube_discovery_proxy.check import discovery_changes, sources
+from kube_discovery_proxy.check.findings import Result
+from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.policy import Policy
+from kube_discovery_proxy.policy import file as policyfile
+
+_PLAIN_NAME = re.compile(r"([a-z0-9.-]{1,253}/)?[a-z0-9-]{1,63}/[A-Za-z0-9-]{1,63}")
+
+
+async def make(inventory: Inventory) -> Result:
+    applications = inventory.applications
+    pending = "" if applications.complete else 'See "Not read".'
+    view = inventory.view.depending_on(replace(applications.needs(), pending=pending))
+    inventory.view = view
+    found = {
+        name: [each async for each in import_module(f"{sources.__name__}.{name}").find(inventory)]
+        for name in sources.NAMES
+    }
+    about = {
+        "cluster": inventory.invocation.cluster,
+        "server": str(view.server),
+        "target": str(view.target),
+        "policy": policyfile.as_document(view.policy),
+        "changes": list(discovery_changes.changes(view)) if view.policy.filters else [],
+    }
+    goal = (
+        f"the upgrade to {view.target}"
+        if view.effective_target != view.server
+        else str(view.server)
+    )
+    result = Result(inventory.coverage, goal, about)
+    for name, evidence in found.items():
+        result.add(name, evidence)
+    return result
+
+
+def keeping(inventory: Inventory) -> Policy:
+    """Add to the policy's `keep` what applications depend on, and it would hide."""
+    view, applications = inventory.view, inventory.applications
+    strictest, policy, keep = view.at_its_strictest(), view.policy, set()
+    revisions = (each for release in inventory.releases.values() for each in release.current)
+    for seen_by, kinds in (
+        (strictest, {*applications.kinds, *applications.needs().kept}),
+        (strictest.for_helm, {kind for each in revisions for kind, _ in each.objects}),
+    ):
+        for kind in kinds:
+            # An application's status is free text, and a glob in it must not become a rule.
+            is_plain = _PLAIN_NAME.fullmatch(str(kind))
+            if is_plain and seen_by.verdict(view.api_of(kind), kind.kind).hidden:
+                # `keep` beats the other rules, so where they may apply it names only the kind.
+                ruled = policy.denies or any(rule.touches(*kind[:2]) for rule in policy.exclude)
+                keep.add(str(kind) if ruled else api_version(kind.group, kind.version))
+    keep -= {rule.text for rule in policy.keep}
+    return replace(
+        policy,
+        keep=(*policy.keep, *map(Rule.parse, sorted(keep))),
+        protect_charts=policy.protect_charts or inventory.invocation.reads_charts,
+    )

@@ -1,0 +1,179 @@
+"""Each Application's chart, rendered for today's APIs and for those after the removal."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import yaml
+from msgspec.structs import replace
+
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.apis import lifecycle
+from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.check import uses
+from kube_discovery_proxy.check.applications import place_of
+from kube_discovery_proxy.check.chart_files import ChartFetcher
+from kube_discovery_proxy.check.findings import Evidence, Finding, Note, Place, Problem, Step
+from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.coverage import Gap, GapCause, Source
+from kube_discovery_proxy.gitops import listing
+from kube_discovery_proxy.gitops.applications import Application, Renderer
+from kube_discovery_proxy.manifests import rendering
+from kube_discovery_proxy.manifests.objects import Text
+from kube_discovery_proxy.manifests.repositories import FetchError
+from kube_discovery_proxy.policy.verdicts import State
+from kube_discovery_proxy.runtime.programs import ProgramError
+from kube_discovery_proxy.text import clip, without_passwords
+
+_BY_HAND = "Mend that, or compare `helm template` with and without the old --api-versions."
+# For each problem: the action, the message and the advice.
+_WORDS = {
+    Problem.PRUNED: (
+        "Keep these charts rendering {}",
+        "They stop rendering these objects once the old version is gone, and Argo CD prunes them.",
+        "Upgrade the chart to one that knows the new version. If the objects are to go, turn them "
+        "off by a value, and let that sync.",
+    ),
+    Problem.REMOVED: (
+        "Upgrade the charts that need {}",
+        "They render it even once it is gone, so their sync would fail.",
+        "",
+    ),
+    Problem.HIDDEN: (
+        "Keep what the charts with {} test for",
+        "They stop rendering these objects under this policy, so Argo CD would prune them.",
+        "Turn protectCharts on, as `--charts -o config` does.",
+    ),
+}
+
+# The objects of one render, by what stays the same when their version changes.
+_Objects = dict[tuple[str, str, str], tuple[Kind, Place]]
+
+
+async def find(inventory: Inventory) -> AsyncIterator[Evidence]:
+    if not (charted := inventory.applications.charted):
+        return
+    comparison = _Comparison(inventory)
+    plain = await listing.without_helm(inventory.hub, {each.settings_namespace for each in charted})
+    with (
+        tempfile.TemporaryDirectory(prefix=f"{NAME}-") as scratch,
+        inventory.progress("Rendering charts") as advance,
+    ):
+        fetcher = ChartFetcher(Path(scratch))
+        for done, item in enumerate(charted, 1):
+            if isinstance(item, Application):
+                comparison.add(item, fetcher, may_hold_charts=item.settings_namespace not in plain)
+            else:
+                message = f"{item.title}: Flux's charts are not fetched."
+                yield Gap(Source.CHARTS, GapCause.PARTIAL, message, _BY_HAND)
+            advance(1, len(charted) - done)
+    for each in comparison.evidence():
+        yield each
+
+
+class _Comparison:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory, self._view = inventory, (view := inventory.view)
+        self._places = defaultdict[tuple[Kind, Problem], list[Place]](list)
+        # For each removed kind: the applications that render its replacement once it is gone.
+        self._adapting = defaultdict[Kind, set[str]](set)
+        # Argo CD offers a chart each kind that it can list and watch.
+        self._today = {
+            Kind(group, version.name, resource.kind)
+            for group, versions in view.catalog.items()
+            for version in versions
+            for resource in (version.resources or {}).values()
+            if resource.watchable
+        }
+        removed = {kind for kind in self._today if uses.is_removed(view, kind)}
+        successors = (found.replacement for kind in removed if (found := uses.finding(view, kind)))
+        self._later = self._today - removed | set(
+            map(lifecycle.parse_kind, filter(None, successors))
+        )
+        if view.target and view.target != view.server:
+            self._later |= lifecycle.served_by(view.target)
+        self._shown = {
+            kind
+            for kind in self._today
+            if view.policy.protect_charts
+            or uses.effect(view, view.api_of(kind)).state is State.SHOWN
+        }
+
+    def add(self, item: Application, fetcher: ChartFetcher, *, may_hold_charts: bool) -> None:
+        coverage, wanted = self._inventory.coverage, {Renderer.CHART}
+        wanted |= {Renderer.KUSTOMIZE} if may_hold_charts else set()
+        for state in (state for state in item.sources() if state.renderer in wanted):
+            try:
+                self._compare(item, *fetcher.prepare(item, state))
+                coverage.count(Source.CHARTS)
+            except (FetchError, ProgramError, OSError, yaml.YAMLError) as error:
+                why = "it renders no valid YAML" if isinstance(error, yaml.YAMLError) else error
+                url = clip(without_passwords(state.source.repo_url))
+                message = f"{item.title}: {url} was not read: {why}."
+                coverage.miss(Source.CHARTS, GapCause.FAILED, message, _BY_HAND)
+
+    def evidence(self) -> Iterator[Evidence]:
+        used = self._inventory.applications.places
+        for (kind, problem), places in sorted(self._places.items()):
+            action, message, advice = _WORDS[problem]
+            known = uses.finding(self._view, kind)
+            yield Finding(
+                api=str(kind),
+                status=problem,
+                removed_by=known.removed_by if known else "",
+                removed_in=known.removed_in if known else "",
+                replacement=known.replacement if known else "",
+                blocks=True,
+                step=Step.MOVE_WRITERS,
+                action=action.format(kind),
+                message=message,
+                advice=advice,
+                places=places,
+            )
+        for kind, titles in sorted(self._adapting.items()):
+            used[kind] = [place for place in used[kind] if place.application not in titles]
+            yield Note(
+                f"These leave {kind} by themselves once it is gone: {', '.join(sorted(titles))}."
+            )
+
+    def _compare(self, item: Application, chart: Path, flags: list[str]) -> None:
+        view, own = self._view, place_of(item)
+
+        def render(release: Release | None, kinds: set[Kind]) -> _Objects:
+            assert release
+            return {
+                _identity(each.kind, each.title): (
+                    each.kind,
+                    replace(own, file=name, object=each.title),
+                )
+                for name, documents in rendering.render(chart, release, kinds, flags).items()
+                for each in Text.of(b"\n---\n".join(documents)).each_object()
+            }
+
+        today, later = render(view.server, self._today), render(view.effective_target, self._later)
+        shown = today if self._shown == self._today else render(view.server, self._shown)
+        if today.keys() - later.keys() or today.keys() - shown.keys():
+            again = render(view.server, self._today)  # a name may be random
+            today = {key: value for key, value in today.items() if key in again}
+        failing = [each for each in later.values() if uses.is_removed(view, each[0])]
+        for kind, place in failing:
+            self._places[kind, Problem.REMOVED].append(place)
+        for key, (kind, place) in today.items():
+            if key not in later:
+                self._places[kind, Problem.PRUNED].append(place)
+            elif key not in shown:
+                self._places[kind, Problem.HIDDEN].append(place)
+        # Another source of the application may have the kind too, and a twin's move can prune.
+        is_known = len(list(item.sources())) == 1
+        for kind in {kind for kind, _ in today.values()} - {kind for kind, _ in failing}:
+            moves = all(key in later for key, (each, _) in today.items() if each == kind)
+            is_twin = lifecycle.BY_KIND.get(kind) in lifecycle.TWINS
+            if is_known and moves and not is_twin and uses.is_removed(view, kind):
+                self._adapting[kind].add(item.title)
+
+
+def _identity(kind: Kind, title: str) -> tuple[str, str, str]:
+    api = lifecycle.BY_KIND.get(kind)
+    return lifecycle.TWINS.get(api, kind.group) if api else kind.group, kind.kind, title

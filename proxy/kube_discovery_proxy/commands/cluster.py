@@ -1,0 +1,82 @@
+"""How `plan` and `migrate` read a cluster, and what their printed commands carry on."""
+
+import os
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from pathlib import Path
+
+import click
+
+from kube_discovery_proxy.check import inventory
+from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.check.invocation import Invocation
+from kube_discovery_proxy.commands import connection
+from kube_discovery_proxy.commands.common import POLICY_FLAGS, Flags
+from kube_discovery_proxy.commands.screen import progress
+from kube_discovery_proxy.kube.client import Upstream
+from kube_discovery_proxy.kube.credentials import kubeconfig, serviceaccount
+from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
+from kube_discovery_proxy.policy import Policy
+from kube_discovery_proxy.runtime import yamlfile
+
+# The flags that a printed command carries on, unless they are unset or have the value given here.
+_CARRIED: dict[str, object] = {
+    **dict.fromkeys({"config", "hub_context", "namespace", *POLICY_FLAGS.values()}),
+    "http2": True,
+    "service_account_dir": serviceaccount.DEFAULT_DIRECTORY,
+}
+
+
+def _invocation(flags: Flags, endpoint: Endpoint, policy: Policy) -> Invocation:
+    """Spell out all that chose the cluster, since a variable or the current context can change."""
+    words, kubectl = [], ["kubectl"]
+    if not endpoint.in_pod and (flags["kubeconfig"] or os.environ.get("KUBECONFIG")):
+        paths = [str(path.absolute()) for path in kubeconfig.locate(flags["kubeconfig"])]
+        words.append(f"--kubeconfig={os.pathsep.join(paths)}")
+        # kubectl's own flag takes only one file.
+        several = ["env", f"KUBECONFIG={os.pathsep.join(paths)}", "kubectl"]
+        kubectl = several if paths[1:] else [*kubectl, *words]
+    if endpoint.context:
+        words.append(f"--context={endpoint.context}")
+        kubectl.append(words[-1])
+    for parameter in click.get_current_context().command.params:
+        name = parameter.name or ""
+        if (
+            name in _CARRIED
+            and name != "target_version"
+            and (value := flags[name]) != _CARRIED[name]
+        ):
+            words += _spelled(parameter, value)
+    where = f"{endpoint.url} (context {endpoint.context})" if endpoint.context else endpoint.url
+    chosen = {"config", *POLICY_FLAGS.values()} - {"target_version"}
+    return Invocation(
+        where,
+        tuple(words),
+        policy.target_version,
+        shlex.join(kubectl),
+        flags["namespace"],
+        reads_charts=flags.get("charts", False),
+        has_policy=any(flags.get(name) not in (None, (), []) for name in chosen),
+    )
+
+
+def _spelled(parameter: click.Parameter, value: object) -> list[str]:
+    if parameter.secondary_opts:
+        is_on = yamlfile.boolean(str(value))
+        return [(parameter.opts if is_on else parameter.secondary_opts)[-1]]
+    values = value if isinstance(value, tuple | list) else [value]
+    return [f"{parameter.opts[-1]}={v.absolute() if isinstance(v, Path) else v}" for v in values]
+
+
+@asynccontextmanager
+async def inventory_of(flags: Flags, policy: Policy) -> AsyncIterator[Inventory]:
+    """Read the cluster that the flags name, and stay connected to it."""
+    endpoint = connection.read_endpoint(flags)
+    invocation = _invocation(flags, endpoint, policy)
+    async with AsyncExitStack() as stack:
+        hub = upstream = await stack.enter_async_context(aclosing(Upstream(endpoint)))
+        if flags["hub_context"]:
+            at_hub = connection.read_endpoint({**flags, "context": flags["hub_context"]})
+            hub = await stack.enter_async_context(aclosing(Upstream(at_hub)))
+        yield await inventory.read(upstream, hub, policy, invocation, progress)

@@ -1,0 +1,108 @@
+"""What is to be done to one text: which of its objects are converted, and which are refused."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kube_discovery_proxy import convert
+from kube_discovery_proxy.apis import lifecycle
+from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.manifests import pointers
+from kube_discovery_proxy.manifests.draft import Draft
+from kube_discovery_proxy.manifests.edits import Edit, RefusedError, under
+from kube_discovery_proxy.manifests.objects import Object, Text
+
+
+@dataclass(frozen=True)
+class Goal:
+    # Whether a kind is to be left behind.
+    picks: Callable[[Kind], bool]
+    target: Release
+    # Whether the steps were taken that keep Helm and Flux from deleting what changes its group.
+    allows_group_change: bool = False
+
+    def replacement(self, old: Kind) -> Kind:
+        return convert.replacement(old, self.target)
+
+
+class Change(NamedTuple):
+    """A change to one object, or to one place that names an object."""
+
+    line: int
+    title: str
+    old: Kind
+    # None if it is refused.
+    new: Kind | None
+    reason: str = ""
+    document: int = 0
+    edits: tuple[Edit, ...] = ()
+    is_reference: bool = False
+
+    def refused(self, reason: object) -> "Change":
+        return self._replace(new=None, reason=str(reason), edits=())
+
+
+def of_object(item: Object, goal: Goal) -> Change:
+    change = Change(item.line, item.title, item.kind, None, document=item.document)
+    try:
+        new = goal.replacement(item.kind)
+        edits = convert.edits(item.place.value, item.kind, new)
+        Draft(item.place.value).apply(edits)  # so that a clash refuses this object alone
+    except RefusedError as error:
+        return change.refused(error)
+    return change._replace(new=new, edits=tuple(under(item.place.path, edits)))
+
+
+def of_text(
+    text: Text, goal: Goal, of: Callable[[Object], Change | None] | None = None
+) -> list[Change]:
+    """Decide each change to a text. `of` stands in for `of_object`, and may give None."""
+    changes = []
+    for item in (item for item in text.objects if not item.ignored):
+        if goal.picks(item.kind) and (change := of(item) if of else of_object(item, goal)):
+            changes.append(change)
+        for selector in pointers.references(item):
+            if old := next(filter(goal.picks, selector.old_kinds()), None):
+                line = text.line(item.document, selector.place.path)
+                change = Change(
+                    line, selector.name, old, None, "", item.document, is_reference=True
+                )
+                try:
+                    new = goal.replacement(old)
+                    changes.append(change._replace(new=new, edits=tuple(selector.moved_to(new))))
+                except RefusedError as error:
+                    changes.append(change.refused(error))
+    return changes
+
+
+def by_document(changes: list[Change]) -> dict[int, list[Edit]]:
+    edits: defaultdict[int, list[Edit]] = defaultdict(list)
+    for change in changes:
+        if change.edits:
+            edits[change.document] += change.edits
+    return edits
+
+
+def moves_group(change: Change) -> bool:
+    """Helm and Flux then take it for another object, and delete it under its old name."""
+    is_object = change.new is not None and not change.is_reference
+    return is_object and lifecycle.BY_KIND.get(change.old) in lifecycle.TWINS
+
+
+def unless_deleted(change: Change, goal: Goal, by: str) -> Change:
+    """Refuse a change of group, with the steps that keep Helm or Flux from deleting the object."""
+    if goal.allows_group_change or not moves_group(change):
+        return change
+    release = lifecycle.removed_in(lifecycle.BY_KIND[change.old])
+    steps = {
+        "Helm": f"first run `migrate releases -t {release} --write` on each cluster where Helm or "
+        "Flux has installed the chart (Argo CD needs no step)",
+        "Flux": "first annotate it with kustomize.toolkit.fluxcd.io/prune=disabled in Git, and let "
+        "that sync (the annotation can go again after the next sync)",
+    }
+    return change.refused(
+        f"it moves to another group, and {by} would delete it under its old name; {steps[by]}, "
+        "and then give --allow-group-change"
+    )

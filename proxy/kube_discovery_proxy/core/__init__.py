@@ -1,1 +1,0 @@
-"""The rules of the proxy, as values and functions. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""`fix`, which rewrites the manifests that `scan` finds."""

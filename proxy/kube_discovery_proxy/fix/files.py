@@ -1,0 +1,182 @@
+"""Rewriting the files in which `scan` finds something."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from kube_discovery_proxy.check.files import STDIN, FileReader, Occurrence
+from kube_discovery_proxy.convert import converting
+from kube_discovery_proxy.convert.converting import Change, Goal
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.fix import kustomizations, overlays, templates, writing
+from kube_discovery_proxy.fix.flux import FluxScope
+from kube_discovery_proxy.fix.overlays import Overlays
+from kube_discovery_proxy.fix.writing import Rewrite
+from kube_discovery_proxy.manifests import kustomization, splice
+from kube_discovery_proxy.manifests.edits import Cursor, RefusedError
+from kube_discovery_proxy.manifests.objects import Object, Text
+from kube_discovery_proxy.manifests.rendering import Rendered
+
+_OUTSIDE = "it is reached through a link that leads out of the paths"
+
+
+@dataclass
+class Fixes:
+    # By file. They hold no edits, so that little is kept of each.
+    changes: list[tuple[str, Change]] = field(default_factory=list)
+    # Nothing is written here. These are what the files are to become.
+    rewrites: dict[Path, Rewrite] = field(default_factory=dict)
+
+
+class FileFixer:
+    def __init__(self, reader: FileReader, goal: Goal, names: Sequence[str]) -> None:
+        self.result = Fixes()
+        self._reader, self._goal, self._names = reader, goal, names
+        self._roots = [Path(name).resolve() for name in names if name != "-"]
+        self.trees = kustomizations.work_trees(filter(os.path.exists, self._roots))
+        self._in_charts: set[str] = set()
+        # What each file held when it was first read. All that is decided rests on that.
+        self._hashes: dict[Path, int] = {}
+        self._overlays = Overlays(goal, self._read, self._may_write, self._change_of)
+        self._flux = FluxScope(self.trees, self._overlays.kustomizations, self._read)
+
+    def run(self) -> None:
+        reader, uses = self._reader, self._overlays
+        reader.on_chart = self._chart
+        reader.read(self._names)
+        found: defaultdict[Path, list[Occurrence]] = defaultdict(list)
+        for each in reader.found:
+            if self._goal.picks(each.kind) and each.source not in self._in_charts:
+                found[Path(each.source).resolve()].append(each)
+        if not found:
+            return
+        around = kustomizations.files_in(self.trees, kustomization.NAMES.__contains__)
+        uses.read(
+            [*(path.resolve() for path in reader.patching), *around],
+            found,
+        )
+
+        pointing = uses.changes()
+        for file in sorted(uses.files):  # a trial, since one that fails holds others back
+            try:
+                self._rewritten(file, pointing.get(file, []))
+            except RefusedError as error:
+                uses.hold(file, str(error))
+        pointing = uses.changes()
+        for file in sorted({*found, *filter(self._may_write, pointing)}):
+            self._file(file, pointing.get(file, []), found[file])
+
+    def _file(self, file: Path, pointing: list[Change], found: list[Occurrence]) -> None:
+        changes = [_unseen(each) for each in found]
+        try:
+            changes, old, new = self._rewritten(file, pointing)
+            changes = self._kept(file, Rewrite(old, new), changes)
+        except RefusedError as error:
+            changes = [change.refused(error) for change in changes]
+        # Whatever `scan` has found is either mended or refused.
+        left = Counter(change.old for change in changes)
+        for each in found:
+            left[each.kind] -= 1
+            changes += [_unseen(each)] * (left[each.kind] < 0)
+        self._note(found[0].source if found else os.path.relpath(file), changes)
+
+    def _rewritten(self, file: Path, pointing: list[Change]) -> tuple[list[Change], bytes, bytes]:
+        if any(
+            each.name == "templates" and (each.parent / "Chart.yaml").exists()
+            for each in file.parents
+        ):
+            raise RefusedError("it is a template, and no render of its chart could prove an edit")
+        try:
+            text = Text.of(old := self._read(file))
+            changes = [
+                *converting.of_text(text, self._goal, partial(self._object, file)),
+                *pointing,
+            ]
+        except (OSError, yaml.YAMLError):
+            raise RefusedError("the file cannot be read as a whole") from None
+        if not (edits := converting.by_document(changes)):
+            return changes, old, old
+        if any(Cursor(root.value)["sops.mac"] for root in text.roots):
+            raise RefusedError(
+                "SOPS has signed the file, and an edit would break that; "
+                "pipe it from `sops decrypt` through `fix -`, and encrypt it again"
+            )
+        self._check_writable(file)
+        return changes, old, text.encoded(splice.checked(text.text, text.roots, edits))
+
+    def _object(self, file: Path, item: Object) -> Change | None:
+        uses, key = self._overlays, overlays.key_of(file, item)
+        if file in uses.kustomizations.patch_files:
+            return None
+        change = self._change_of(file, item)
+        if change.new and key in uses.held:
+            return change.refused(uses.held[key] or _OUTSIDE)
+        return overlays.without_labels(change, item) if key in uses.labelled else change
+
+    def _change_of(self, file: Path, item: Object) -> Change:
+        change = converting.of_object(item, self._goal)
+        is_at_risk = converting.moves_group(change) and not self._goal.allows_group_change
+        if is_at_risk and self._flux.prunes(file, item):
+            return converting.unless_deleted(change, self._goal, "Flux")
+        return change
+
+    def _chart(self, chart: Path, rendered: Rendered, found: list[Occurrence]) -> None:
+        self._in_charts |= {each.source for each in found}
+        lines = {
+            (each.source, each.kind): each.line for each in found if self._goal.picks(each.kind)
+        }
+        sources = {source for source, _ in lines}
+        names = [name for name in rendered if str(chart / name) in sources]
+        for name, changes, rewrite in templates.fix_all(chart, rendered, names, self._goal):
+            file = chart / name
+            if rewrite:
+                changes = self._kept(file.resolve(), rewrite, changes)
+            changes = changes or [_unseen(each) for each in found if each.source == str(file)]
+            self._note(
+                str(file), [c._replace(line=lines.get((str(file), c.old), 0)) for c in changes]
+            )
+
+    def _kept(self, file: Path, rewrite: Rewrite, changes: list[Change]) -> list[Change]:
+        try:
+            if rewrite.new != rewrite.old:
+                self._check_writable(file)
+                self.result.rewrites[file] = rewrite
+        except RefusedError as error:
+            return [change.refused(error) if change.new else change for change in changes]
+        return changes
+
+    def _check_writable(self, file: Path) -> None:
+        if not self._may_write(file):
+            raise RefusedError(_OUTSIDE)
+        if not self._is_stdin(file) and (why := writing.obstacle(file)):
+            raise RefusedError(f"it cannot be written: {why}")
+
+    def _note(self, source: str, changes: list[Change]) -> None:
+        self.result.changes += ((source, change._replace(edits=())) for change in changes)
+
+    def _read(self, file: Path) -> bytes:
+        if self._is_stdin(file):
+            return self._reader.stdin
+        if not file.is_file():
+            raise FileNotFoundError
+        data = file.read_bytes()
+        if self._hashes.setdefault(file, hash(data)) != hash(data):
+            raise UserError(f"{file} was edited meanwhile; no file was changed, so run this again")
+        return data
+
+    def _may_write(self, file: Path) -> bool:
+        inside = any(file.is_relative_to(root) for root in self._roots)
+        return self._is_stdin(file) or (inside and not self._reader.walk.is_ignored(file))
+
+    def _is_stdin(self, file: Path) -> bool:
+        return not self._roots and file == Path(STDIN).resolve()
+
+
+def _unseen(found: Occurrence) -> Change:
+    why = "it is not written in a way that can be edited; rewrite it by hand"
+    return Change(found.line, found.object, found.kind, None, why, is_reference=found.is_reference)

@@ -1,0 +1,48 @@
+"""Which files Flux applies and prunes. All paths are resolved ones."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from kube_discovery_proxy.fix.kustomizations import Kustomizations, files_in
+from kube_discovery_proxy.manifests.objects import Object, Text
+
+GROUP = "kustomize.toolkit.fluxcd.io"
+
+
+class FluxScope:
+    """The files that Flux prunes. It reads the work trees only once it is asked."""
+
+    def __init__(
+        self, trees: list[Path], kustomizations: Kustomizations, read: Callable[[Path], bytes]
+    ) -> None:
+        self._trees, self._kustomizations, self._read = trees, kustomizations, read
+
+    def prunes(self, file: Path, item: Object) -> bool:
+        """An object that Flux has built or applied has its label. For others, its paths tell."""
+        if item.place["metadata.labels"].child(f"{GROUP}/name"):
+            return True
+        return not self._places.isdisjoint((file, *file.parents))
+
+    @cached_property
+    def _places(self) -> set[Path]:
+        folders = {folder for each in self._applying() for folder in self._folders(*each)}
+        built = (path for folder in folders for path in self._kustomizations.under(folder))
+        return folders | {file for path in built for file in self._kustomizations.scope(path)}
+
+    def _applying(self) -> Iterator[tuple[Path, str]]:
+        """Find the file and the path of each of Flux's Kustomizations that may prune."""
+        for file in files_in(self._trees, lambda name: name.endswith((".yaml", ".yml", ".json"))):
+            try:
+                may_hold = GROUP in Text.of(self._read(file)).text
+            except OSError:
+                continue
+            for item in self._kustomizations.text(file).objects if may_hold else ():
+                if item.kind.group == GROUP and item.place["spec.prune"].value is not False:
+                    yield file, item.place["spec.path"].text
+
+    def _folders(self, file: Path, path: str) -> list[Path]:
+        """A path starts at its repository's root. One that leads nowhere here may mean any file."""
+        roots = [each for each in file.parents if any(map(each.is_relative_to, self._trees))]
+        found = [(root / path.lstrip("/")).resolve() for root in roots]
+        return [folder for folder in found if folder.is_dir()] or self._trees

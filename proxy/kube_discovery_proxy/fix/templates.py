@@ -1,0 +1,140 @@
+"""Helm templates. An edit is kept only if the chart then renders just the converted objects."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.convert import converting
+from kube_discovery_proxy.convert.converting import Change, Goal
+from kube_discovery_proxy.fix.writing import Rewrite
+from kube_discovery_proxy.manifests import rendering, splice
+from kube_discovery_proxy.manifests.draft import applied
+from kube_discovery_proxy.manifests.edits import RefusedError
+from kube_discovery_proxy.manifests.objects import Text
+from kube_discovery_proxy.manifests.rendering import Rendered
+from kube_discovery_proxy.runtime.programs import ProgramError
+
+_ACTION = r"\{\{(?:-?\s*/\*.*?\*/\s*-?\}\}|(?:[^}]|\}(?!\}))*+\}\})"
+_ALONE = re.compile(rf"^(?:[ \t]*+{_ACTION})++[ \t\r]*$", re.MULTILINE | re.DOTALL)
+_INLINE = re.compile(_ACTION, re.DOTALL)
+_PRINTS = re.compile(r"\{\{-?\s*(?!(?:if|else|end|range|with|define)\b|/\*|\$\w+\s*:?=)[^\s-]")
+# Where values may bring in whole fields, which then stay in their old shape.
+_RESHAPED = ("Ingress", "HorizontalPodAutoscaler", "CustomResourceDefinition", "EndpointSlice")
+
+
+def fix_all(
+    chart: Path, rendered: Rendered, names: list[str], goal: Goal
+) -> Iterator[tuple[str, list[Change], Rewrite | None]]:
+    """Decide what becomes of each of these templates, and of its objects."""
+    drafts: dict[str, tuple[list[Change], bytes, list[Any]]] = {}
+    sources: dict[str, bytes] = {}
+    for name in names:
+        before = Text.of(b"\n---\n".join(rendered[name]))
+        changes = converting.of_text(before, goal)
+        try:
+            if not (chart / name).is_file():
+                raise RefusedError("it is in a packed chart, or an alias; mend it at its source")
+            if refused := next((change for change in changes if not change.new), None):
+                raise RefusedError(refused.reason)
+            edits = converting.by_document(changes)
+            meant = [applied(root.value, edits.get(n, [])) for n, root in enumerate(before.roots)]
+            sources[name] = (chart / name).read_bytes()
+            drafts[name] = (
+                changes,
+                _edited(Text.of(sources[name]), before, goal),
+                meant,
+            )
+        except RefusedError as error:
+            yield name, [change.refused(error) for change in changes], None
+    proven = (
+        _proven(chart, {name: draft[1:] for name, draft in drafts.items()}, goal)
+        if drafts
+        else set()
+    )
+    for name, (changes, content, _) in drafts.items():
+        why = "the edited template does not render just the converted object; rewrite it by hand"
+        changes = [converting.unless_deleted(change, goal, "Helm") for change in changes]
+        why = next((c.reason for c in changes if not c.new), "") if name in proven else why
+        if why:
+            yield name, [each.refused(why) for each in changes], None
+        else:
+            yield name, changes, Rewrite(sources[name], content)
+
+
+def _edited(template: Text, rendered: Text, goal: Goal) -> bytes:
+    """Edit a template. With its actions masked, it is YAML of the same layout."""
+    source = template.text
+    layout = _ALONE.sub(lambda match: re.sub(r"[^\r\n]", " ", match[0]), source)
+    layout = _INLINE.sub(lambda match: "x" * len(match[0]), layout)
+    if not re.search(r"servicePort: *[\"'a-zA-Z]", rendered.text):
+        layout = re.sub(r"(?<=servicePort: )x{4,99}", lambda match: "1" * len(match[0]), layout)
+    masked = Text(layout)
+    try:
+        changes = converting.of_text(masked, goal)
+    except yaml.YAMLError:
+        raise RefusedError("its actions shape its YAML; rewrite it by hand") from None
+    if not changes:
+        raise RefusedError("it computes its apiVersion or its kind; rewrite it by hand")
+    for change in changes:
+        if not change.new:
+            raise RefusedError(change.reason)
+        if change.old.kind in _RESHAPED and len(change.edits) > 1:
+            _check_values(source, masked, change)
+        _check_branches(masked, change)
+    return template.encoded(
+        splice.rewrite(source, masked.roots, converting.by_document(changes), layout)[0]
+    )
+
+
+def _check_values(source: str, masked: Text, change: Change) -> None:
+    """The render shows only the default values, and others could print fields in the old shape."""
+    spec = masked.node(change.document, ("spec",))
+    following = masked.roots[change.document + 1 : change.document + 2]
+    start = masked.text.rfind("spec:", 0, spec.start)
+    for line in _ALONE.finditer(source, start, following[0].start if following else len(source)):
+        keys = re.findall(r"(\w+):\s*$", masked.text[: line.start()][-200:])
+        if _PRINTS.search(line[0]) and keys not in (["tls"], ["hosts"]):
+            raise RefusedError(
+                "values can add fields to its spec in the old shape; rewrite it by hand"
+            )
+
+
+def _check_branches(masked: Text, change: Change) -> None:
+    """Refuse a field that is in two branches, since a render shows only one of them."""
+    paths = {edit.path[:n] for edit in change.edits for n in range(len(edit.path))}
+    mappings = (masked.node(change.document, path) for path in paths)
+    keys = (
+        [key.value for key, _ in node.entries()] for node in mappings if type(node.value) is dict
+    )
+    if any(len(each) != len(set(each)) for each in keys):
+        raise RefusedError("it has a field twice, in two branches; rewrite it by hand")
+
+
+def _proven(chart: Path, drafts: dict[str, tuple[bytes, list[Any]]], goal: Goal) -> set[str]:
+    with tempfile.TemporaryDirectory(prefix=f"{NAME}-") as scratch:
+        copy = Path(scratch, "chart")
+        try:
+            shutil.copytree(
+                chart, copy, ignore=shutil.ignore_patterns(".git"), copy_function=shutil.copyfile
+            )
+            for name, (content, _) in drafts.items():
+                (copy / name).write_bytes(content)
+            after = rendering.render(copy, goal.target)
+        except (OSError, ProgramError):
+            alone = drafts.items() if len(drafts) > 1 else ()
+            return {name for name, draft in alone if _proven(chart, {name: draft}, goal)}
+    return {
+        name
+        for name, (_, meant) in drafts.items()
+        if _values(after.get(name, [])) == [v for v in meant if v]
+    }
+
+
+def _values(documents: list[bytes]) -> list[Any]:
+    return [root.value for root in Text.of(b"\n---\n".join(documents)).roots if root.value]

@@ -1,0 +1,299 @@
+"""What the status of a GitOps application tells: Argo CD's Applications, and Flux's equivalents."""
+
+import hashlib
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.gitops.destination import LOCAL_SERVER, ClusterNames, Destination
+from kube_discovery_proxy.kube.metadata import Metadata
+
+# With one of these, `status.resources` lists live objects as they are watched, not the manifests.
+_COMPARISON_ERRORS = ("ComparisonError", "InvalidSpecError", "UnknownError")
+_NOT_COMPARED = "not compared yet"
+NO_INVENTORY = "no inventory"
+_MAX_RELEASE_NAME = 53
+
+# An object's kind, namespace and name.
+ObjectName = tuple[Kind, str, str]
+
+
+class Renderer(Enum):
+    """What makes an application's manifests. A chart can test for any entry in discovery."""
+
+    PLAIN = auto()
+    # It renders charts only if argocd-cm gives it --enable-helm.
+    KUSTOMIZE = auto()
+    # Helm, a plugin, or not known.
+    CHART = auto()
+
+
+class _Condition(Struct):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class _Destination(Struct):
+    server: str = ""
+    name: str = ""
+    namespace: str = ""
+
+
+class ApplicationSource(Struct, rename="camel"):
+    repo_url: str = field(default="", name="repoURL")
+    path: str = ""
+    chart: str = ""
+    target_revision: str = ""
+    ref: str = ""
+    helm: dict[str, Any] | None = None
+    plugin: dict[str, Any] | None = None
+
+
+class _ArgoSpec(Struct):
+    project: str = ""
+    destination: _Destination = field(default_factory=_Destination)
+    source: ApplicationSource = field(default_factory=ApplicationSource)
+    sources: list[ApplicationSource] | None = None
+
+
+class _ArgoResource(Struct, rename="camel", gc=False):
+    group: str = ""
+    version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    status: str = ""
+    hook_type: str = ""
+
+
+class _SyncResult(Struct):
+    resources: list[_ArgoResource] | None = None
+    revision: str = ""
+    revisions: list[str] | None = None
+
+
+class _OperationState(Struct, rename="camel"):
+    sync_result: _SyncResult = field(default_factory=_SyncResult)
+
+
+class _Sync(Struct):
+    status: str = ""
+    revision: str = ""
+    revisions: list[str] | None = None
+
+
+class _ArgoStatus(Struct, rename="camel"):
+    resources: list[_ArgoResource] | None = None
+    conditions: list[_Condition] | None = None
+    sync: _Sync = field(default_factory=_Sync)
+    operation_state: _OperationState = field(default_factory=_OperationState)
+    source_type: str = ""
+    source_types: list[str] | None = None
+    controller_namespace: str = ""
+
+
+class SourceState(NamedTuple):
+    source: ApplicationSource
+    renderer: Renderer
+    # The revision that is synced, else the target revision.
+    revision: str
+    # As the status has it, or empty.
+    type: str
+
+
+class _Base(Struct):
+    metadata: Metadata
+
+    @property
+    def title(self) -> str:
+        return f"{type(self).__name__} {self.metadata.namespace}/{self.metadata.name}"
+
+    @property
+    def destination(self) -> Destination:
+        return Destination(LOCAL_SERVER)
+
+    @property
+    def settings_namespace(self) -> str:
+        """The namespace of the argocd-cm that applies to it."""
+        return self.metadata.namespace
+
+    def is_local(self, url: str) -> bool | None:
+        """Whether it deploys to the cluster that holds it. None if only a Secret could tell."""
+        return ClusterNames.local(url).holds(self.destination)
+
+    def last_synced(self) -> Iterator[ObjectName]:
+        return iter(())
+
+
+class Application(_Base):
+    """An Application of Argo CD's."""
+
+    spec: _ArgoSpec = field(default_factory=_ArgoSpec)
+    status: _ArgoStatus = field(default_factory=_ArgoStatus)
+
+    @property
+    def destination(self) -> Destination:
+        return Destination(self.spec.destination.server, self.spec.destination.name)
+
+    @property
+    def settings_namespace(self) -> str:
+        return self.status.controller_namespace or self.metadata.namespace
+
+    @property
+    def error(self) -> str:
+        """Why its status does not tell what its manifests hold. Empty if it does."""
+        status = self.status
+        for condition in status.conditions or ():
+            if condition.type in _COMPARISON_ERRORS:
+                return condition.type
+        compared = status.sync.status != "Unknown" and (status.sync.status or status.resources)
+        return "" if compared else _NOT_COMPARED
+
+    @property
+    def renderer(self) -> Renderer:
+        return max((state.renderer for state in self.sources()), key=lambda each: each.value)
+
+    def sources(self) -> Iterator[SourceState]:
+        status, several = self.status, self.spec.sources
+        sources = several or [self.spec.source]
+        synced = status.sync if status.sync.status == "Synced" else self._last_sync
+        types = status.source_types if several else [status.source_type]
+        revisions = synced.revisions if several else [synced.revision]
+        for source, kind, revision in zip(
+            sources, _one_each(types, sources), _one_each(revisions, sources), strict=True
+        ):
+            yield SourceState(
+                source, _renderer(source, kind), revision or source.target_revision, kind
+            )
+
+    def objects(self) -> Iterator[ObjectName]:
+        return _objects(self.status.resources or [])
+
+    def last_synced(self) -> Iterator[ObjectName]:
+        """What the last sync applied or failed to apply, and the status does not know better.
+
+        A change of version alone starts no sync, so this result can be older than the manifests.
+        Only it shows hooks that have gone, and the manifests' versions while a comparison fails.
+        """
+        synced = [each for each in self._last_sync.resources or () if each.status != "Pruned"]
+        if synced and not self.error:
+            listed = {
+                (each.kind, each.namespace, each.name) for each in self.status.resources or ()
+            }
+            # A live hook with a generated name is listed as it is watched, not as it is written.
+            # And a sync result gives a namespace to an object that has none.
+            synced = [
+                each
+                for each in synced
+                if each.hook_type
+                or (
+                    each.status != "Synced"
+                    and listed.isdisjoint((each.kind, n, each.name) for n in (each.namespace, ""))
+                )
+            ]
+        return _objects(synced)
+
+    @property
+    def _last_sync(self) -> _SyncResult:
+        return self.status.operation_state.sync_result
+
+
+def _objects(resources: list[_ArgoResource]) -> Iterator[ObjectName]:
+    return ((Kind(r.group, r.version, r.kind), r.namespace, r.name) for r in resources)
+
+
+def _one_each(values: list[str] | None, sources: list[ApplicationSource]) -> list[str]:
+    """A status with another number of entries is about an older list of sources."""
+    return values if values and len(values) == len(sources) else [""] * len(sources)
+
+
+def _renderer(source: ApplicationSource, source_type: str) -> Renderer:
+    if source.ref and not (source.path or source.chart):
+        return Renderer.PLAIN  # it only holds value files for another source
+    if source.chart or source.helm or source.plugin is not None:
+        return Renderer.CHART  # even if the status has not caught up
+    known = {"Directory": Renderer.PLAIN, "Kustomize": Renderer.KUSTOMIZE}
+    return known.get(source_type, Renderer.CHART)
+
+
+class _FluxSpec(Struct, rename="camel"):
+    kube_config: dict[str, object] | None = None
+    release_name: str = ""
+    target_namespace: str = ""
+    storage_namespace: str = ""
+    suspend: bool = False
+
+
+class _FluxEntry(Struct, gc=False):
+    id: str
+    v: str
+
+
+class _Inventory(Struct):
+    entries: list[_FluxEntry] | None = None
+
+
+class _FluxStatus(Struct):
+    inventory: _Inventory | None = None
+    conditions: list[_Condition] | None = None
+
+
+class _Flux(_Base):
+    spec: _FluxSpec = field(default_factory=_FluxSpec)
+    status: _FluxStatus = field(default_factory=_FluxStatus)
+
+    @property
+    def destination(self) -> Destination:
+        return Destination("another cluster" if self.spec.kube_config else LOCAL_SERVER)
+
+    @property
+    def error(self) -> str:
+        for condition in self.status.conditions or ():
+            if (condition.type, condition.status) == ("Ready", "False"):
+                return condition.reason or "not ready"
+        return "" if self.status.inventory else NO_INVENTORY
+
+    def objects(self) -> Iterator[ObjectName]:
+        for entry in (self.status.inventory and self.status.inventory.entries) or ():
+            # namespace_name_group_kind, where the name has "__" for each colon
+            if entry.id.count("_") >= 3:
+                namespace, rest = entry.id.split("_", 1)
+                name, group, kind = rest.rsplit("_", 2)
+                yield Kind(group, entry.v, kind), namespace, name.replace("__", ":")
+
+
+class Kustomization(_Flux):
+    """A Kustomization of Flux's."""
+
+    renderer = Renderer.PLAIN
+
+
+class HelmRelease(_Flux):
+    """A HelmRelease of Flux's."""
+
+    renderer = Renderer.CHART
+
+    @property
+    def release(self) -> tuple[str, str]:
+        """The namespace and the name of its Helm release."""
+        spec, own = self.spec, self.metadata
+        name = spec.release_name or "-".join(filter(None, (spec.target_namespace, own.name)))
+        if len(name) > _MAX_RELEASE_NAME:  # as helm-controller shortens it
+            name = f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+        return spec.storage_namespace or own.namespace, name
+
+
+AnyApplication = Application | Kustomization | HelmRelease
+
+
+def decode(data: bytes | msgspec.Raw, shape: type[AnyApplication]) -> AnyApplication:
+    """One of an unknown shape counts as having no status, and does not stop the others."""
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.ValidationError:
+        return shape(msgspec.json.decode(data, type=_Base).metadata)

@@ -1,0 +1,1 @@
+"""Talking to an apiserver: credentials, transport, discovery, lists and watches."""

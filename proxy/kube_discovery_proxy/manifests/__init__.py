@@ -1,0 +1,1 @@
+"""Manifests as text: finding their objects, editing them in place, and rendering charts."""

@@ -1,0 +1,26 @@
+"""What a kustomization takes from other files."""
+
+from kube_discovery_proxy.manifests.edits import Cursor
+
+# The names that Kustomize looks for.
+NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+
+
+def inputs(kustomization: Cursor) -> list[str]:
+    """The paths and URLs of its objects."""
+    return _names(kustomization, "resources", "bases", "components")
+
+
+def settings(kustomization: Cursor) -> list[str]:
+    """The files in which it may name objects too."""
+    replacements = [each["path"].text for each in kustomization["replacements"] if each["path"]]
+    return [*_names(kustomization, "configurations", "transformers"), *replacements]
+
+
+def adds_selector_labels(kustomization: Cursor) -> bool:
+    labels = (each for each in kustomization["labels"] if each["includeSelectors"].value)
+    return bool(kustomization["commonLabels"].value or any(labels))
+
+
+def _names(kustomization: Cursor, *keys: str) -> list[str]:
+    return [entry.text for key in keys for entry in kustomization[key] if entry.text]

@@ -1,0 +1,198 @@
+"""YAML or JSON as values, each with the place that its text takes."""
+
+import json
+import re
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import yaml
+
+from kube_discovery_proxy.runtime import libyaml, yamlfile
+
+# A CRD's schema nests far deeper than a policy does.
+MAX_DEPTH = 200
+# Of one document, with its aliases expanded.
+MAX_VALUES = 2_000_000
+MERGE = "<<"
+
+_REST_OF_LINE = re.compile(r"(?:[ \t]++#[^\r\n]*+)?")
+_SURROGATES = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2})\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
+_STARTS = (yaml.MappingStartEvent, yaml.SequenceStartEvent)
+_ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
+_MAY_BE_TYPED = frozenset("-+.0123456789~nNyYtTfFoO")
+
+
+class Node:
+    """A value and its place. `children` has a list's items, or keys and values in turn."""
+
+    __slots__ = (
+        "anchored",
+        "children",
+        "end",
+        "in_block",
+        "is_block",
+        "size",
+        "start",
+        "target",
+        "value",
+    )
+
+    def __init__(self, start: int, end: int, value: Any) -> None:
+        self.start, self.end, self.value = start, end, value
+        self.children: list[Node] | None = None
+        self.is_block = self.in_block = self.anchored = False
+        # For an alias: the node that it names.
+        self.target: Node | None = None
+        self.size = 1
+
+    def entries(self) -> Iterator[tuple["Node", "Node"]]:
+        children = self.children or []
+        return zip(children[::2], children[1::2], strict=True)
+
+    def at(self, path: tuple[str | int, ...]) -> "Node":
+        """Find the node at a path, or else the nearest one on the way to it."""
+        node = self
+        for step in path:
+            inner = node.target or node
+            if isinstance(step, int):
+                child = inner.children[step] if inner.children else None
+            else:
+                entries = inner.entries() if isinstance(inner.value, dict) else ()
+                child = {str(key.value): value for key, value in entries}.get(step)
+            if child is None:
+                break
+            node = child
+        return node
+
+
+def documents(text: str, keys: Container[str] | None = None) -> Iterator[Node]:
+    """Parse each document, or raise `yaml.YAMLError`.
+
+    With `keys`, which are in lower case, the value of any other key is left out.
+    """
+    next_event = yamlfile.Loader(_parsable(text)).get_event
+    while event := next_event():
+        if type(event) is yaml.DocumentStartEvent:
+            yield _Reader(text, next_event, keys).node(next_event(), 0)
+
+
+def check_syntax(text: str) -> None:
+    libyaml.check_syntax(_parsable(text))
+
+
+def _parsable(text: str) -> str:
+    return _SURROGATES.sub(_joined, text) if re.match(r"\s*[{\[]", text) else text
+
+
+def line_end(text: str, at: int) -> int:
+    """Find the end of the comment that may follow a value."""
+    match = _REST_OF_LINE.match(text, at)
+    assert match
+    return match.end()
+
+
+def merged(bases: Any) -> dict[str, Any]:
+    """What a merge key with this value brings in."""
+    mappings = reversed(bases) if isinstance(bases, list) else [bases]
+    return {key: v for base in mappings if isinstance(base, dict) for key, v in base.items()}
+
+
+@lru_cache(4096)
+def plain_value(text: str) -> Any:
+    """Read a scalar that has no quotes. To Kubernetes a date is text."""
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+    if tag.rpartition(":")[2] in ("null", "bool", "int", "float") and len(text) < 100:
+        with suppress(ValueError):
+            return yaml.constructor.SafeConstructor().construct_object(yaml.ScalarNode(tag, text))
+    return text
+
+
+class _Reader:
+    def __init__(self, text: str, next_event: Any, keys: Container[str] | None) -> None:
+        self._text, self._next, self._keys = text, next_event, keys
+        self._anchors: dict[str, Node] = {}
+
+    def node(self, event: Any, depth: int, *, is_key: bool = False) -> Node:
+        kind = type(event)
+        node = Node(event.start_mark.index, event.end_mark.index, None)
+        if kind is yaml.ScalarEvent:
+            value = node.value = event.value
+            if not (event.style or is_key or event.tag) and (
+                not value or value[0] in _MAY_BE_TYPED
+            ):
+                node.value = plain_value(value)
+            elif event.style in ("|", ">"):
+                node.is_block = True
+                node.end = node.start + len(self._text[node.start : node.end].rstrip())
+        elif kind is yaml.AliasEvent:
+            if not (target := self._anchors.get(event.anchor)):
+                raise _mistake("an alias with no anchor before it", event)
+            node.target, node.value, node.size = target, target.value, target.size
+            return node
+        else:
+            self._fill(node, event, depth)
+        if event.anchor:
+            self._anchors[event.anchor], node.anchored = node, True
+        return node
+
+    def _fill(self, node: Node, start: Any, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise _mistake("nesting depth", start)
+        is_mapping = type(start) is yaml.MappingStartEvent
+        last: Any = yaml.MappingEndEvent if is_mapping else yaml.SequenceEndEvent
+        children = node.children = []
+        event: Any
+        while type(event := self._next()) is not last:
+            is_value = is_mapping and len(children) % 2
+            if is_value and self._keys is not None and not self._is_wanted(children[-1].value):
+                children.append(self._skipped(event, depth + 1))
+            else:
+                children.append(self.node(event, depth + 1, is_key=is_mapping and not is_value))
+            node.size += children[-1].size
+            if node.size > MAX_VALUES:
+                raise _mistake(f"over {MAX_VALUES} values, aliases included", start)
+        node.is_block = not start.flow_style and bool(children)
+        node.end = line_end(self._text, children[-1].end) if node.is_block else event.end_mark.index
+        if not is_mapping:
+            node.value = [child.value for child in children]
+            return
+        value = {}
+        for key, item in node.entries():
+            if key.children is None:
+                value[str(key.value)], key.in_block = item.value, node.is_block
+            elif self._keys is None:
+                raise _mistake("a key that is no text, as in a template", start)
+        node.value = merged(value.pop(MERGE)) | value if MERGE in value else value
+
+    def _is_wanted(self, key: Any) -> bool:
+        return isinstance(key, str) and (key == MERGE or key.lower() in (self._keys or ()))
+
+    def _skipped(self, event: Any, depth: int) -> Node:
+        """Pass over a value that nobody has asked for. Only what has an anchor is read."""
+        node, unclosed = Node(event.start_mark.index, event.end_mark.index, None), 0
+        while True:
+            if type(event) in _ENDS:
+                unclosed -= 1
+            elif event.anchor and type(event) is not yaml.AliasEvent:
+                node.end = self.node(event, depth + unclosed).end
+            elif type(event) not in _STARTS:
+                node.end = event.end_mark.index - 1
+            elif depth + (unclosed := unclosed + 1) > MAX_DEPTH + 1:
+                raise _mistake("nesting depth", event)
+            if not unclosed:
+                return node
+            event = self._next()
+
+
+def _mistake(problem: str, event: Any) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(None, None, problem, event.start_mark)
+
+
+def _joined(pair: re.Match[str]) -> str:
+    """YAML's escape for what JSON writes as a pair. Two quiet characters keep every place."""
+    if not pair[1]:
+        return pair[0]
+    character = json.loads(f'"{pair[0]}"')
+    return f"\\U{ord(character):08x}\ue000\ue000"

@@ -1,0 +1,135 @@
+"""Finding the files and the charts under some paths, each once."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from kube_discovery_proxy.coverage import Coverage, GapCause, Source
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.manifests import kustomization
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_ARCHIVES = (".tgz", ".tar.gz")
+# What helm renders, so that the files themselves need not be read.
+_RENDERED = ("templates", "charts", "crds")
+
+
+class Found(Enum):
+    FILE = auto()
+    CHART = auto()
+    ARCHIVE = auto()
+
+
+@dataclass
+class Walk:
+    coverage: Coverage
+    ignore: Sequence[str] = ()
+    # Whoever is given a chart adds its folder here, if helm has rendered it.
+    rendered: set[Path] = field(default_factory=set)
+    # Folders, and the files that were named or linked to, so that nothing is read twice.
+    _visited: set[tuple[int, int]] = field(default_factory=set)
+
+    def over(self, names: Sequence[str]) -> Iterator[tuple[Found, Path]]:
+        for name in names:
+            if not os.path.exists(name):  # noqa: PTH110 (Path.exists can raise)
+                raise UserError(f"there is no file or folder {name}; check the path")
+            if self.passes_over(path := Path(name)):
+                continue
+            if path.is_dir():
+                yield from self._tree(path)
+            elif self._is_new_file(path):
+                yield _found(path) or Found.FILE, path
+
+    def is_ignored(self, path: Path) -> bool:
+        """A glob may match from any folder on, and takes all under a folder that it matches."""
+        if not self.ignore:
+            return False
+        # The folders above the current one, such as that of a CI runner, match only if spelled out.
+        name, whole = f"/{os.path.relpath(path)}/", f"{path.absolute()}/"
+        globs = [each.removeprefix("./").strip("/").replace("**/", "*") for each in self.ignore]
+        return any(fnmatchcase(name, f"*/{glob}/*") for glob in globs) or any(
+            glob.startswith("/") and fnmatchcase(whole, f"{glob.rstrip('/')}/*")
+            for glob in self.ignore
+        )
+
+    def passes_over(self, path: Path) -> bool:
+        self.coverage.ignored_paths += (ignored := self.is_ignored(path))
+        return ignored
+
+    def has_seen(self, path: Path) -> bool:
+        if not os.path.exists(path):  # noqa: PTH110
+            return False
+        places = (path, path.resolve().parent) if path.is_file() else (path,)
+        return not self._visited.isdisjoint(map(_identity, places))
+
+    def miss(self, path: Path, error: OSError) -> None:
+        cause = GapCause.FORBIDDEN if isinstance(error, PermissionError) else GapCause.FAILED
+        self.coverage.miss(Source.FILES, cause, f"{path}: {error.strerror}", "Make it readable.")
+
+    def _tree(self, root: Path) -> Iterator[tuple[Found, Path]]:
+        folders, links = [root], list[Path]()
+        # Links come last, so that what they lead to is reported under its own name.
+        while folders or links:
+            path = (folders or links).pop()
+            try:
+                if not path.is_dir():
+                    yield from self._linked_file(path)
+                elif self._is_new(path):
+                    yield from self._folder(path, folders, links)
+            except OSError as error:
+                self.miss(path, error)
+
+    def _linked_file(self, path: Path) -> Iterator[tuple[Found, Path]]:
+        if found := _found(path):
+            if not path.is_file():
+                message = f"{path}: it is a link that leads to no file"
+                self.coverage.miss(
+                    Source.FILES, GapCause.DAMAGED, message, "Mend or remove the link."
+                )
+            elif self._is_new_file(path):
+                yield found, path
+
+    def _folder(
+        self, folder: Path, folders: list[Path], links: list[Path]
+    ) -> Iterator[tuple[Found, Path]]:
+        if (folder / "Chart.yaml").is_file():
+            yield Found.CHART, folder
+        with os.scandir(folder) as listed:
+            entries = sorted(listed, key=lambda entry: entry.name)
+        for entry in entries:
+            path = folder / entry.name
+            if entry.name == ".git" or (entry.name in _RENDERED and folder in self.rendered):
+                continue
+            if self.ignore and (_found(path) or path.is_dir()) and self.passes_over(path):
+                continue
+            if entry.is_symlink():
+                links.append(path)
+            elif entry.is_dir():
+                folders.append(path)
+            elif (
+                (found := _found(path)) and entry.is_file() and _identity(path) not in self._visited
+            ):
+                yield found, path
+
+    def _is_new(self, path: Path) -> bool:
+        new = (identity := _identity(path)) not in self._visited
+        self._visited.add(identity)
+        return new
+
+    def _is_new_file(self, path: Path) -> bool:
+        real = path.resolve()
+        return not (_found(real) and _identity(real.parent) in self._visited) and self._is_new(path)
+
+
+def _found(path: Path) -> Found | None:
+    if path.suffix.lower() in _SUFFIXES or path.name in kustomization.NAMES:
+        return Found.FILE
+    return Found.ARCHIVE if path.name.lower().endswith(_ARCHIVES) else None
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino

@@ -1,0 +1,1 @@
+"""`migrate`, which moves what a cluster has stored off old versions."""

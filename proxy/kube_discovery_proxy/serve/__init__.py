@@ -1,0 +1,1 @@
+"""The proxy: its listeners, its handler, and what it knows of each cluster."""

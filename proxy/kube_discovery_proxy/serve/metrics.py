@@ -1,0 +1,233 @@
+"""Prometheus metrics. No caller can make the number of series grow without bound."""
+
+import platform
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from kube_discovery_proxy import __version__
+from kube_discovery_proxy.apis import lifecycle
+from kube_discovery_proxy.apis.names import Api
+from kube_discovery_proxy.errors import UpstreamError
+from kube_discovery_proxy.policy.hiding_less import Notice, NoticeCause
+from kube_discovery_proxy.policy.stuck import Stuck
+from kube_discovery_proxy.traffic.failing_list import FailingList
+from kube_discovery_proxy.traffic.flagging import Flag
+from kube_discovery_proxy.traffic.request import RequestInfo
+
+PREFIX = "kube_discovery_proxy_"
+# Past this many series, new ones are named only by what the lifecycle table knows.
+# A remote cluster has a tenth.
+MAX_FLAGGED_SERIES = 1000
+MAX_NOTICE_SERIES = 100
+OTHER = "other"
+
+_VERBS = frozenset(
+    {"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
+)
+_SEE_THE_LOG = "See the upstream_error event in the log."
+_REMEDIES = {
+    "connect": "Check that it is up, its address, and the firewalls on the way.",
+    "tls": "Check the CA and the server name in its Secret or kubeconfig.",
+    "credentials": "Renew its credentials, or mend its credential plugin.",
+}
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60)
+_API_LABELS = ("status", "action", "group", "version", "resource")
+# The product of a user agent, without its version: "argocd-application-controller", "kubectl".
+_PRODUCT = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+class Snapshot(NamedTuple):
+    """The state of a cluster at the moment of a scrape."""
+
+    server: str = ""
+    target: str = ""
+    unreachable: str = ""
+    notices: Sequence[Notice] = ()
+    stuck: Sequence[Stuck] = ()
+    failing: Sequence[FailingList] = ()
+
+
+class Metrics:
+    """The metrics of one cluster. The local one also has the process's, and exposes all."""
+
+    def __init__(
+        self, dropped_log_lines: Callable[[], int] = lambda: 0, *, remote: bool = False
+    ) -> None:
+        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.dropped_log_lines = dropped_log_lines
+        # The cluster sets this.
+        self.snapshot: Callable[[], Snapshot] = Snapshot
+        # By the value of `remote_cluster`. With None, no series has that label.
+        self.remotes: dict[str, Metrics] | None = None
+        self._registry, self._process = CollectorRegistry(), CollectorRegistry()
+        self._registry.register(_SnapshotCollector(lambda: self.snapshot()))
+        self._series: set[tuple[str, ...]] = set()
+        self._max_series = MAX_FLAGGED_SERIES // 10 if remote else MAX_FLAGGED_SERIES
+        if not remote:
+            ProcessCollector(registry=self._process)
+            self._process.register(_DroppedLines(dropped_log_lines))
+            labels = ("version", "python_version")
+            build = Gauge(f"{PREFIX}build_info", "Always 1.", labels, registry=self._process)
+            build.labels(__version__, platform.python_version()).set(1)
+
+        self._flagged = self._counter(
+            "flagged_requests_total",
+            "Requests to a removed, deprecated or hidden API.",
+            *(*_API_LABELS, "subresource", "removed_release", "verb", "client"),
+        )
+        self._last_flagged = self._gauge(
+            "last_flagged_request_timestamp_seconds",
+            "When a flagged API was last forwarded or denied, as Unix time.",
+            *(*_API_LABELS, "removed_release", "client", "served"),
+        )
+        requests = self._counter("requests_total", "Requests answered.", "verb", "code")
+        latency = Histogram(
+            f"{PREFIX}request_duration_seconds",
+            "Time to the end of the response, without watches, logs and tunnels.",
+            ["verb"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+        # Every request pays for these, and `labels` checks and locks each time.
+        self._requests, self._latency = cache(requests.labels), cache(latency.labels)
+        self.open_watches = self._gauge("open_watches", "Watches being relayed.")
+        self.open_tunnels = self._gauge("open_tunnels", "Upgraded connections being relayed.")
+        self.hidden_resources = self._gauge(
+            "hidden_resources", "Resources that discovery hides or lists as unwatched.", "verdict"
+        )
+        self.discovery_cache = self._counter(
+            "discovery_cache_requests_total",
+            "Aggregated discovery answers, by whether the filtered bytes were at hand.",
+            "result",
+        )
+        self.upstream_errors = self._counter(
+            "upstream_errors_total", "Times that the apiserver gave no usable answer.", "cause"
+        )
+        self._background_failures = self._counter(
+            "background_failures_total", "Times that a bug ended a background loop."
+        )
+        # A counter that first appears at 1 shows no increase.
+        for cause in UpstreamError.CAUSES:
+            self.upstream_errors.labels(cause)
+        for result in ("hit", "miss"):
+            self.discovery_cache.labels(result)
+
+    def answered(self, info: RequestInfo, code: int) -> None:
+        self._requests(_verb(info), code).inc()
+
+    def loop_failed(self) -> None:
+        self._background_failures.inc()
+
+    def finished(self, info: RequestInfo, seconds: float) -> None:
+        self._latency(_verb(info)).observe(seconds)
+
+    def flagged(self, api: Api, info: RequestInfo, flag: Flag, user_agent: str) -> None:
+        product = _PRODUCT.match(user_agent)
+        client, subresource = product[0] if product else "unknown", info.subresource
+        outcome, verb = (flag.status.value, flag.action), _verb(info)
+        release = str(flag.removed_in or "")
+
+        series = (*outcome, *api, subresource, release, verb, client)
+        if len(self._series) < self._max_series:
+            self._series.add(series)
+        elif series not in self._series:
+            client, subresource = OTHER, subresource and OTHER
+            if api not in lifecycle.TABLE:
+                api, release = Api(OTHER, OTHER, OTHER), ""
+        self._flagged.labels(*outcome, *api, subresource, release, verb, client).inc()
+        served = "false" if flag.gone else "true"
+        self._last_flagged.labels(*outcome, *api, release, client, served).set_to_current_time()
+
+    def exposition(self) -> bytes:
+        return prometheus_client.generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._process.collect()
+        families: dict[str, Metric] = {}
+        for title, metrics in {"": self, **(self.remotes or {})}.items():
+            label = {} if self.remotes is None else {"remote_cluster": title}
+            for family in metrics._registry.collect():
+                samples, family.samples = family.samples, []
+                families.setdefault(family.name, family).samples.extend(
+                    sample._replace(labels=sample.labels | label) for sample in samples
+                )
+        yield from families.values()
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(PREFIX + name, meaning, labels, registry=self._registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(PREFIX + name, meaning, labels, registry=self._registry)
+
+
+class _DroppedLines(Collector):
+    def __init__(self, count: Callable[[], int]) -> None:
+        self._count = count
+
+    def collect(self) -> Iterator[Metric]:
+        meaning = "Log lines lost because stderr was not read fast enough."
+        yield CounterMetricFamily(f"{PREFIX}dropped_log_lines_total", meaning, self._count())
+
+
+class _SnapshotCollector(Collector):
+    def __init__(self, snapshot: Callable[[], Snapshot]) -> None:
+        self._snapshot = snapshot
+
+    def collect(self) -> Iterator[Metric]:
+        now = self._snapshot()
+        yield _ones(
+            "cluster_info",
+            "Always 1. The releases are empty until the cluster has been read.",
+            ("server", "target"),
+            [(now.server, now.target)],
+        )
+        remedy = _REMEDIES.get(now.unreachable, _SEE_THE_LOG)
+        yield _ones(
+            "cluster_unreachable",
+            "1 while the cluster cannot be reached.",
+            ("cause", "remedy"),
+            [(now.unreachable, remedy)] if now.unreachable else [],
+        )
+        yield _ones(
+            "hiding_less",
+            "1 for each reason for which the proxy hides less than its mode asks.",
+            ("cause", "api", "application", "next_step"),
+            ((each.cause, each.api, each.application, _step(each)) for each in now.notices),
+        )
+        yield _ones(
+            "application_stuck",
+            "1 for each application that has a kind which exclude or deny withholds.",
+            ("application", "api", "next_step"),
+            ((each.application, each.api, each.next_step) for each in now.stuck),
+        )
+        yield _ones(
+            "list_failing",
+            "1 for each kind whose list fails for Argo CD.",
+            ("api", "kind", "fallback"),
+            ((each.api, each.kind, each.fallback) for each in now.failing),
+        )
+
+
+def _ones(name: str, meaning: str, labels: Sequence[str], rows: Iterable[Sequence[str]]) -> Metric:
+    family = GaugeMetricFamily(PREFIX + name, meaning, labels=labels)
+    for row in islice(rows, MAX_NOTICE_SERIES):
+        family.add_metric(row, 1)
+    return family
+
+
+def _step(notice: Notice) -> str:
+    """Give a notice's next step as a label. An error's own text would never settle."""
+    failure = notice.cause in (NoticeCause.SCAN_PENDING, NoticeCause.WATCH_FAILED)
+    return "See the hiding_less event in the log." if failure else notice.next_step
+
+
+def _verb(info: RequestInfo) -> str:
+    return info.verb if info.verb in _VERBS else OTHER

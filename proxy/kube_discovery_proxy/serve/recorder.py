@@ -1,0 +1,130 @@
+"""The step that keeps a record of a request: the log event, the metrics and the report's entry."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.apis import lifecycle, warning
+from kube_discovery_proxy.apis.names import Api
+from kube_discovery_proxy.errors import UpstreamError
+from kube_discovery_proxy.kube.client import Headers
+from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.serve.cluster.state import Cluster
+from kube_discovery_proxy.serve.filtering import client_of
+from kube_discovery_proxy.serve.identity import Identity
+from kube_discovery_proxy.serve.reply import Reply
+from kube_discovery_proxy.text import clip
+from kube_discovery_proxy.traffic import report
+from kube_discovery_proxy.traffic.flagging import Flag
+from kube_discovery_proxy.traffic.report import Caller
+from kube_discovery_proxy.traffic.request import RequestInfo
+
+
+class Recorder:
+    def __init__(self, cluster: Cluster, identity: Identity) -> None:
+        self._cluster = cluster
+        self._identity = identity
+        self._metrics = cluster.metrics
+
+    async def relayed(
+        self, info: RequestInfo, asked: Headers, reply: Reply, view: PolicyView
+    ) -> Reply:
+        """Record a reply that is about to be relayed."""
+        try:
+            if reply.status == 404 and info.api:
+                view = (await self._after_404(info.api, reply) or view).for_client(client_of(asked))
+            self.answered(info, asked, reply.status, reply.headers, view)
+        except BaseException:
+            reply.close()
+            raise
+        return reply
+
+    def failed(
+        self,
+        info: RequestInfo,
+        asked: Headers,
+        code: int,
+        error: UpstreamError,
+        view: PolicyView | None,
+    ) -> None:
+        """Record a request to which the apiserver gave no answer."""
+        counted = error.sent or self._identity.is_accepted(asked)
+        self.flagged(info, asked, code, view=view, counted=counted)
+
+    async def _after_404(self, api: Api, reply: Reply) -> PolicyView | None:
+        """Read a CRD's group again, since the version may have gone after the last reading.
+
+        An object that is absent gets a `Status`. A path that nothing serves gets plain text.
+        """
+        if lifecycle.is_custom(api.group):
+            ending = self._cluster.view.removals.ending(api, "", may_be_gone=True)
+            is_unserved = reply.headers.get("Content-Type", "").startswith("text/plain")
+            if is_unserved or (ending and ending.is_gone):
+                with suppress(UpstreamError):
+                    return await self._cluster.reread(api.group, everything=True)
+        return None
+
+    def answered(
+        self,
+        info: RequestInfo,
+        asked: Headers,
+        code: int,
+        answered: Headers,
+        view: PolicyView | None = None,
+    ) -> None:
+        """Note an answer of the apiserver's as it starts, and add a warning where it gave none."""
+        self._metrics.answered(info, code)
+        self._identity.observe(asked, code)
+        warnings = answered.getall("Warning", ())
+        if info.api is None:
+            self._cluster.warnings.ignore(warnings)
+            return
+        read = info.verb in ("get", "list", "watch")
+        warned = self._cluster.hear(info.api, warnings, read=read, success=code < 300)
+        audit_id, counted = answered.get("Audit-Id", ""), report.counts(code, warned=warned)
+        flag = self.flagged(info, asked, code, audit_id=audit_id, view=view, counted=counted)
+        if flag and not warned:
+            answered.add("Warning", warning.header(f"{flag.message} ({NAME})"))
+
+    def flagged(
+        self,
+        info: RequestInfo,
+        asked: Headers,
+        code: int,
+        *,
+        denied: bool = False,
+        audit_id: str = "",
+        view: PolicyView | None = None,
+        counted: bool = True,
+    ) -> Flag | None:
+        """Log a request if it is flagged. If `counted`, it enters the report and the metrics."""
+        if info.api is None or (flag := self._cluster.flag(info.api, view, code)) is None:
+            return None
+        if flag.denied != denied:  # a fresh reading has not borne the denial out
+            flag = replace(flag, denied=denied)
+        api = Api(*map(clip, info.api))
+        info = RequestInfo(
+            info.verb, api, clip(info.subresource), clip(info.namespace), clip(info.name)
+        )
+        caller = Caller(self._identity.user(asked), clip(asked.get("User-Agent", "")))
+        if counted:
+            self._cluster.ledger.record(api, info, flag, caller, time.time())
+            self._metrics.flagged(api, info, flag, caller.user_agent)
+        self._cluster.log.warning(
+            "flagged_request",
+            status=flag.status.value,
+            action=flag.action,
+            verb=info.verb,
+            **api._asdict(),
+            subresource=info.subresource,
+            namespace=info.namespace,
+            name=info.name,
+            **caller._asdict(),
+            code=code,
+            deprecated_in=str(flag.deprecated_in or ""),
+            removed_in=str(flag.removed_in or ""),
+            replacement=flag.replacement,
+            audit_id=clip(audit_id),
+        )
+        return flag

@@ -1,0 +1,119 @@
+"""One remote cluster that the controller has connected to."""
+
+import asyncio
+import ssl
+from contextlib import aclosing
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from kube_discovery_proxy.errors import StatusError, UpstreamError
+from kube_discovery_proxy.gitops.cluster_secret import RemoteCluster
+from kube_discovery_proxy.kube import connector
+from kube_discovery_proxy.kube.credentials import tls
+from kube_discovery_proxy.policy import Policy
+from kube_discovery_proxy.runtime.supervise import in_background
+from kube_discovery_proxy.serve import message
+from kube_discovery_proxy.serve.certificates import Authority
+from kube_discovery_proxy.serve.cluster.state import Cluster, Remote
+from kube_discovery_proxy.serve.filtering import identity_of
+from kube_discovery_proxy.serve.front import Front
+from kube_discovery_proxy.serve.handler import Handler
+from kube_discovery_proxy.serve.message import Edited, Request
+from kube_discovery_proxy.serve.metrics import Metrics
+from kube_discovery_proxy.serve.proxy import DRAIN_SECONDS
+from kube_discovery_proxy.serve.remote import credentials
+from kube_discovery_proxy.serve.remote.credentials import Borrowed
+from kube_discovery_proxy.serve.reply import Reply
+from kube_discovery_proxy.traffic.report import Ledger
+
+
+def check(remote: RemoteCluster) -> None:
+    """Raise ValueError if its certificates cannot be used."""
+    try:
+        context = tls.client_context(remote.authority or None, insecure=not remote.authority)
+        if remote.certificate:
+            tls.load_keypair(context, remote.certificate + b"\n" + remote.key)
+            x509.load_pem_x509_certificate(remote.certificate)
+    except (UpstreamError, ssl.SSLError, ValueError):
+        raise ValueError("its caData, certData or keyData is damaged") from None
+
+
+class Spoke:
+    def __init__(
+        self,
+        remote: RemoteCluster,
+        place: Remote,
+        policy: Policy,
+        authority: Authority,
+        metrics: Metrics,
+        ledger: Ledger,
+    ) -> None:
+        http2 = place.hub.upstream.endpoint.http2
+        endpoint, self._identity = credentials.reach(remote, http2=http2)
+        self.remote = remote
+        self.cluster = Cluster(endpoint, policy, metrics, ledger, place)
+        self.cluster.route = place.hub.route
+        if isinstance(self._identity, Borrowed):
+            self._identity.may_wait = lambda: self.cluster.view.server is not None
+        self._handler = Handler(self.cluster, self._identity)
+        self.front = Front(self._answer)
+        self._prefix = remote.server.raw_path.rstrip("/")
+
+        self.context = authority.serving(remote.server_name or remote.server.raw_host or "").context
+        if http2:
+            self.context.set_alpn_protocols(tls.ALPN)
+        self._certificate = None
+        if remote.certificate:
+            leaf = x509.load_pem_x509_certificate(remote.certificate)
+            self._certificate = leaf.public_bytes(Encoding.DER)
+            self.context.load_verify_locations(cadata=self._certificate)
+            self.context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+            self.context.verify_mode = ssl.CERT_REQUIRED
+            self.front.admits = self._shows_the_certificate
+        self.retired = asyncio.Event()
+
+    async def run(self) -> None:
+        """Serve until `retired`. Then watches end cleanly, and requests in flight finish."""
+        async with aclosing(self.cluster.upstream), in_background(self.cluster.follow()):
+            try:
+                await self.retired.wait()
+            finally:
+                self._handler.end_watches()
+                await self.front.stop(DRAIN_SECONDS if self.retired.is_set() else 0)
+
+    def _shows_the_certificate(self, transport: asyncio.BaseTransport) -> bool:
+        """Whether the caller shows that very certificate, and not one that it has signed."""
+        return bool(transport.get_extra_info("ssl_object").getpeercert(True) == self._certificate)
+
+    async def _answer(self, request: Request) -> Reply:
+        if self._prefix:  # the apiserver's own paths begin after it, and upstream adds it again
+            if not request.raw_path.startswith(f"{self._prefix}/"):
+                return Reply.refusing(StatusError(400, "the path is not under the Secret's server"))
+            request = Edited.of(request)._replace(raw_path=request.raw_path[len(self._prefix) :])
+        if not isinstance(self._identity, Borrowed):
+            return await self._handler.answer(request)
+        unread = self.cluster.view.server is None
+        if unread and (refusal := await self._try_credentials(request)):
+            return Reply.refusing(refusal)
+        reply = await self._handler.answer(request)
+        if reply.status == 401:
+            self.cluster.upstream.failed(connector.rejection(self.cluster.upstream.endpoint))
+        return reply
+
+    async def _try_credentials(self, request: Request) -> StatusError | None:
+        """The cluster must be read before its first request, and only a caller has a token."""
+        upstream = self.cluster.upstream
+        try:
+            headers = identity_of(message.request_headers(request))
+            answer = await upstream.read("/api", headers, as_proxy=False)
+        except UpstreamError as error:
+            return error.answer(read=True, watch=False)
+        except StatusError as error:
+            return error
+        self._identity.observe(headers, answer.status)
+        if answer.status in (401, 403) or "Authorization" not in headers:
+            return StatusError(401, str(upstream.failed(connector.rejection(upstream.endpoint))))
+        if answer.status >= 300:
+            return StatusError(503, f"the apiserver answered {answer.status}", retry=True)
+        return None

@@ -1,0 +1,52 @@
+"""What the handler gives back, whichever protocol is to carry it."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from aiohttp import web
+
+from kube_discovery_proxy.errors import StatusError
+from kube_discovery_proxy.kube.client import Headers
+from kube_discovery_proxy.runtime.http2 import Stream
+from kube_discovery_proxy.serve.message import Request
+
+
+class Reply:
+    """An answer whose body is at hand. `Relay` and `Tunnel` have theirs still coming.
+
+    Whoever delivers it calls `close` at the end.
+    """
+
+    def __init__(self, status: int, headers: Headers, body: bytes = b"") -> None:
+        self.status, self.headers, self.body = status, headers, body
+        if body:
+            headers["Content-Length"] = str(len(body))
+        self.on_close: Callable[[Any], object] | None = None
+
+    @staticmethod
+    def refusing(error: StatusError) -> "Reply":
+        return Reply(error.code, Headers(error.headers), error.body())
+
+    async def read(self) -> bytes:
+        """The next piece, or none at the end."""
+        piece, self.body = self.body, b""
+        return piece
+
+    def pipe(self, sink: Stream) -> bool:
+        """Whether the rest now flows into this stream by itself."""
+        return False
+
+    async def deliver(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Send it to a caller who speaks HTTP/1.1."""
+        return web.Response(status=self.status, headers=self.headers, body=self.body)
+
+    def end(self) -> None:
+        """End a watch as the apiserver would, so that the client resumes it."""
+
+    def close(self) -> None:
+        if on_close := self.on_close:
+            self.on_close = None
+            on_close(self)
+
+
+Responder = Callable[[Request], Awaitable[Reply]]

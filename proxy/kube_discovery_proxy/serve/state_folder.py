@@ -1,0 +1,108 @@
+"""The state folder: `ca.key`, `ca.crt` and `secret`, so that a restart keeps clients' trust."""
+
+import fcntl
+import hmac
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
+from kube_discovery_proxy.runtime.files import write_atomically
+from kube_discovery_proxy.serve import certificates
+from kube_discovery_proxy.serve.certificates import Authority, PrivateKey
+from kube_discovery_proxy.telemetry.logs import log
+
+T = TypeVar("T")
+
+_SECRET_BYTES = 32
+
+
+def default_directory() -> Path:
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+    if not Path(base).is_absolute():
+        raise UserError("there is no home folder to keep the certificate in; pass --state-dir")
+    return Path(base, NAME)
+
+
+def authority(directory: Path) -> Authority:
+    def parse_certificate(pem: bytes) -> Authority:
+        certificate = x509.load_pem_x509_certificate(pem)
+        if certificate.public_key() != key.public_key() or not certificates.is_current(certificate):
+            raise ValueError
+        return Authority(key, certificate)
+
+    with _locked(directory):
+        key = _kept(
+            directory / "ca.key", _parse_key, lambda: certificates.key_pem(certificates.new_key())
+        )
+        return _kept(directory / "ca.crt", parse_certificate, lambda: Authority.create(key).pem)
+
+
+def token(directory: Path, endpoint: Endpoint) -> str:
+    """One per cluster and user, so that an old kubeconfig cannot reach another cluster."""
+    subject = repr((endpoint.url, endpoint.user, endpoint.impersonation))
+    return hmac.new(secret(directory), subject.encode(), "sha256").hexdigest()
+
+
+def secret(directory: Path) -> bytes:
+    """The key from which tokens and passwords are derived."""
+    with _locked(directory):
+        return _kept(
+            directory / "secret", _parse_secret, lambda: secrets.token_hex(_SECRET_BYTES).encode()
+        )
+
+
+@contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    """Two proxies that start at once must end up with one authority."""
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise UserError(
+            f"cannot keep state in {directory}: {error.strerror}; "
+            "make it a writable folder with room, or pass another with --state-dir"
+        ) from None
+
+
+def _kept(path: Path, parse: Callable[[bytes], T], create: Callable[[], bytes]) -> T:
+    try:
+        stored = path.read_bytes()
+        return parse(stored)
+    except FileNotFoundError:
+        pass
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        write_atomically(path.with_name(f"{path.name}.old"), stored)
+        message = "it was damaged or expired; restart any client that no longer trusts the proxy"
+        log.warning("state_replaced", file=str(path), message=message)
+    content = create()
+    write_atomically(path, content)
+    return parse(content)
+
+
+def _parse_key(pem: bytes) -> PrivateKey:
+    key = load_pem_private_key(pem, password=None)
+    if not isinstance(key, PrivateKey):
+        raise TypeError
+    return key
+
+
+def _parse_secret(text: bytes) -> bytes:
+    secret = bytes.fromhex(text.decode())
+    if len(secret) != _SECRET_BYTES:
+        raise ValueError
+    return secret

@@ -1,1 +1,0 @@
-"""The listeners, and what they do with a request."""

@@ -1,1 +1,0 @@
-"""The places where uses of APIs are found."""

@@ -1,0 +1,39 @@
+"""Text from callers and servers, made safe to keep and to show."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+# Above the 253 characters of an object's name, and any real user agent.
+MAX_CHARACTERS = 256
+
+
+def clip(text: str, limit: int = MAX_CHARACTERS) -> str:
+    """Cut a text to at most `limit` characters, all of which UTF-8 can encode."""
+    if len(text) > limit:
+        text = text[: limit - 3] + "..."
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def printable(text: str) -> str:
+    """The text with line breaks and terminal controls spelled out as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """The end of an error message: the nearest valid name, or else all of them."""
+    names = {name.lower(): name for name in valid}
+    if nearest := difflib.get_close_matches(wrong[:64].lower(), names, n=1):
+        return f"did you mean {names[nearest[0]]}?"
+    return f"use one of {', '.join(names.values())}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def without_passwords(text: str) -> str:
+    """Take the user and password out of any URL in a text."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)

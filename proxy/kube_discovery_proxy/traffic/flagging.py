@@ -1,0 +1,142 @@
+"""Whether a request to an API is flagged, and whether it is denied."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from kube_discovery_proxy.apis import lifecycle, rules, vendors
+from kube_discovery_proxy.apis.lifecycle import Lifecycle
+from kube_discovery_proxy.apis.names import Api, Kind, api_version, is_ranked
+from kube_discovery_proxy.apis.release import Release, reached
+from kube_discovery_proxy.apis.removals import Removal, Remover
+from kube_discovery_proxy.policy import Deny
+from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.text import clip
+
+
+class Status(StrEnum):
+    REMOVED = "removed"
+    DEPRECATED = "deprecated"
+    HIDDEN = "hidden"
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    status: Status
+    # One sentence for the caller: what is wrong with the API, and what to use instead.
+    message: str
+    deprecated_in: Release | None = None
+    removed_in: Release | None = None
+    replacement: str = ""
+    denied: bool = False
+    # The message without its advice.
+    finding: str = ""
+    removed_by: Remover | None = None
+    # The vendor's release that removes it, such as "Flux 2.7", if that is known.
+    vendor_release: str = ""
+    # It has been removed, and this server answers 404 already.
+    gone: bool = False
+
+    @property
+    def action(self) -> str:
+        return "denied" if self.denied else "forwarded"
+
+
+def flag(
+    view: PolicyView,
+    api: Api,
+    warned: Lifecycle | None = None,
+    kind: str = "",
+    *,
+    may_be_gone: bool = False,
+) -> Flag | None:
+    """Flag an API with the first status that fits.
+
+    `warned` is what the server said of it. `may_be_gone` is as in `Removals.ending`.
+    """
+    if not warned and view.is_current(api):  # nearly always
+        return None
+    row = lifecycle.TABLE.get(api) or _announced(view, api, warned)
+    kind = kind or view.kind(api) or row.kind
+    verdict = view.verdict(api, kind)
+    ending = view.removals.ending(api, kind, row.removed_in, may_be_gone=may_be_gone)
+    if ending and (ending.is_due or ending.by is Remover.VENDOR):
+        status, what = Status.REMOVED if ending.is_due else Status.DEPRECATED, ending.words
+    elif warned or reached(row.deprecated_in, view.server):
+        status, what = Status.DEPRECATED, "is deprecated"
+    elif verdict.hidden:
+        status, what = Status.HIDDEN, f"is hidden ({verdict.reason})"
+    elif view.is_twin(api):
+        status, what = Status.HIDDEN, f"is an old name of {lifecycle.TWINS[api]} objects"
+    else:
+        return None
+
+    replacement = _replacement(view, api, kind, row, status)
+    vendor = vendors.find(api.group, api.version, kind)
+    replacement = replacement or (vendor.replacement_for(kind) if vendor else "")
+    finding = f"{clip(api_version(api.group, api.version))} {kind or clip(api.resource)} {what}"
+    message = finding + (f"; use {replacement}" if replacement else "")
+    return Flag(
+        status,
+        message,
+        row.deprecated_in,
+        row.removed_in,
+        replacement,
+        denies(view, api, kind),
+        finding,
+        ending.by if ending and ending.is_due else None,
+        ending.release if ending and ending.by is Remover.VENDOR else "",
+        bool(ending and ending.is_gone),
+    )
+
+
+def denies(view: PolicyView, api: Api, kind: str = "") -> bool:
+    """Whether a call is denied. Only what discovery hides is, so never a kept API."""
+    policy, kind = view.policy, kind or view.kind(api)
+    if not (policy.denies and view.verdict(api, kind).hidden):
+        return False
+    return policy.deny is Deny.HIDDEN or view.is_removed(api, kind)
+
+
+def _announced(view: PolicyView, api: Api, warned: Lifecycle | None) -> Lifecycle:
+    """What the server said, less any releases that are a vendor's: CRDs copy the wording."""
+    if warned is None or api.group in lifecycle.GROUPS:
+        return warned or Lifecycle()
+    # A group newer than the table is under k8s.io, and is not served past its removal. Gateway API
+    # is there too, with releases of its own from 1.0.
+    if api.group.endswith(".k8s.io") and not reached(warned.removed_in, view.server):
+        return warned
+    return replace(warned, deprecated_in=None, removed_in=None)
+
+
+def _replacement(view: PolicyView, api: Api, kind: str, row: Lifecycle, status: Status) -> str:
+    if (removal := view.removals.entry(api, kind)) and removal.replacement:
+        return _vendor_replacement(removal, kind)
+
+    named = lifecycle.best(row.replacement, view.effective_target)
+    group, new_kind = (named.group, named.kind) if named else (api.group, kind)
+    served = [k for k in _shown(view, group, new_kind) if k[:2] != api[:2]]
+    if named and (named in served or group not in view.catalog):
+        return str(named)
+    # What the table names may not exist on this cluster yet, while another version does.
+    ranked = [k for k in served if is_ranked(k.version) and not vendors.find(*k)]
+    if ranked and (named or view.picked(api.group, api.resource) != api.version):
+        return str(ranked[0])
+    return str(named) if named and status is Status.REMOVED else ""
+
+
+def _shown(view: PolicyView, group: str, kind: str) -> Iterator[Kind]:
+    """The versions of a kind that outlive the target, and that only the mode may be hiding."""
+    for version in view.catalog.get(group, ()):
+        for name, resource in (version.resources or {}).items():
+            api = Api(group, version.name, name)
+            if kind and resource.kind == kind and not view.is_removed(api, kind):
+                verdict = view.verdict(api)
+                if not (verdict.hidden and verdict.by_rule):
+                    yield Kind(group, version.name, kind)
+
+
+def _vendor_replacement(removal: Removal, kind: str) -> str:
+    group, version, name = rules.split(removal.replacement)
+    name = kind if name == "*" else name
+    return str(Kind(group, version, name)) if name else api_version(group, version)

@@ -1,1 +1,0 @@
-"""Transport to an apiserver, and nothing else."""

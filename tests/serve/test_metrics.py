@@ -1,0 +1,23 @@
+from kube_discovery_proxy.apis.names import Api
+from kube_discovery_proxy.serve.metrics import MAX_FLAGGED_SERIES, Metrics
+from kube_discovery_proxy.traffic.flagging import Flag, Status
+from kube_discovery_proxy.traffic.request import RequestInfo
+from tests.support.rig import total
+
+
+def test_series_level_off_while_totals_and_known_apis_stay():
+    metrics, flag = Metrics(), Flag(Status.REMOVED, "")
+
+    def call(numbers):
+        for n in numbers:
+            info = RequestInfo(f"verb{n}", subresource=f"sub{n}")
+            metrics.answered(info, 200)
+            metrics.finished(info, 0)
+            metrics.flagged(Api(f"group{n}", "v1", "things"), info, flag, f"agent{n}/1")
+        return metrics.exposition().count(b"\n")
+
+    assert call(range(MAX_FLAGGED_SERIES + 1)) == call(range(2000, 5000))
+    metrics.flagged(Api("batch", "v1beta1", "cronjobs"), RequestInfo("get"), flag, "late")
+    exposition = metrics.exposition().decode()
+    assert total(exposition, "flagged_requests_total") == MAX_FLAGGED_SERIES + 3002
+    assert total(exposition, "flagged_requests_total", resource="cronjobs", client="other") == 1
