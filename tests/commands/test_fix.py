@@ -38,6 +38,10 @@ def write(tmp_path, monkeypatch):
     return write
 
 
+def places(result):
+    return [place for each in result["findings"] for place in each["places"]]
+
+
 def contents():
     return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
@@ -332,7 +336,7 @@ def test_in_markdown_a_name_is_never_markup(write):
     name = "<img src=x> [a](http://b.test) @team #1 *b* `c` | \n# d www.e.test"
     write({"__a__.yaml": INGRESS | {"metadata": {"name": name}}})
     text = cli(*SCAN, ".", "-omarkdown", code=3).stdout
-    assert text.startswith("## Blocked: 1 object to fix.")
+    assert text.startswith("## Blocked: 1 thing to fix for 1.25.")
     inline = [each for token in MarkdownIt().parse(text) for each in token.children or ()]
     assert {each.type for each in inline} == {"text", "code_inline"}
     assert not set("@#<[*|_") & set("".join(each.content for each in inline if each.type == "text"))
@@ -458,7 +462,7 @@ def test_a_full_disk_behind_stdout_is_an_error(write):
     assert "No space left" in run("sh", "-c", f"{PROXY} fix -t1.25 . > /dev/full", code=1).stderr
 
 
-def test_the_json_has_each_change_and_each_refusal_in_place_of_the_diff():
+def test_the_json_has_each_change_and_each_refusal_in_place_of_the_diff(write):
     write({"a.yaml": OLD_INGRESS, "b.yaml": PSP})
     result = cli_json(*FIX, ".", code=3)
     assert (result["outcome"], result["written"]) == ("blocked", False)

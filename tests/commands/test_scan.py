@@ -32,7 +32,7 @@ def places(result):
         (json.dumps([OLD], indent="\t").replace("/", "\\/").encode(), 3),
         (json.dumps({"kind": "List", "apiVersion": "v1", "items": [OLD]}).encode(), 1),
         (b"apiVersion: extensions/v1beta1\nkind: IngressList\nitems:\n- metadata: {name: shop}", 4),
-        (b"x: &v extensions/v1beta1\napiVersion: *v\nkind: Ingress\nmetadata: {name: shop}", 1),
+        (b"x: &v extensions/v1beta1\napiVersion: *v\nkind: Ingress\nmetadata: {name: shop}", 2),
         (
             b"x: &b {apiVersion: extensions/v1beta1, kind: Ingress}\n<<: *b\n"
             b"metadata: {name: shop}",
@@ -131,7 +131,7 @@ def test_links_pipes_and_bombs_neither_loop_nor_hang(tmp_path):
     result = cli_json(*SCAN, ".", code=3)
     assert places(result) == [("d/a.yaml", 2, "shop")]
     unread = sorted(line.partition(":")[0] for line in gaps_of(result))
-    assert unread == ["deep.yaml", "self.yaml", "zero.yaml"]
+    assert unread == ["bomb.yaml", "deep.yaml", "self.yaml", "zero.yaml"]
 
 
 def test_a_chart_is_rendered_for_the_target(tmp_path):
@@ -276,7 +276,7 @@ def test_a_remote_base_or_chart_is_a_note(tmp_path, settings):
         "clear",
         True,
     )
-    assert cli(*SCAN, ".").stdout.startswith("No API in these files blocks 1.22; nodes, fields")
+    assert cli(*SCAN, ".").stdout.startswith("No API blocks 1.22; nodes, fields")
 
 
 def test_a_target_past_the_table_and_a_typo_in_removals_are_gaps(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from kube_discovery_proxy import convert
+from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.lifecycle import STABLE
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.convert import converting
@@ -73,7 +74,7 @@ def styled(item, rng):
 @pytest.mark.parametrize("item", ITEMS, ids=lambda item: item["kind"])
 def test_every_style_gives_the_same_value_and_keeps_its_comments(item):
     kind, rng = kind_of(Cursor(item)), random.Random(json.dumps(item))
-    edits = convert.edits(item, kind, GOAL.replacement(kind))
+    edits = GOAL.edits(item, kind)
     for _ in range(25 if len(edits) > 1 else 2):
         is_json = rng.random() < 0.2
         text = (
@@ -89,7 +90,18 @@ def test_every_style_gives_the_same_value_and_keeps_its_comments(item):
 
 def test_each_converter_is_shown_to_an_apiserver():
     never_served = {("apps", "v1beta1", "ReplicaSet")}
-    assert set(convert.CONVERTERS) - never_served == {kind_of(Cursor(item)) for item in ITEMS}
+    # Their v1 is newer than any apiserver that the tests have. They change only the apiVersion.
+    too_new = {kind for kind in convert.CONVERTERS if kind._replace(version="v1") in STABLE}
+    too_new = {kind for kind in too_new if STABLE[kind._replace(version="v1")] > Release(1, 34)}
+    assert set(convert.CONVERTERS) - never_served - too_new == {kind_of(Cursor(i)) for i in ITEMS}
+    for kind in too_new:
+        assert Goal(bool, Release(1, 40)).edits({"apiVersion": ""}, kind)[0].value.endswith("/v1")
+
+
+def test_each_removed_api_has_a_converter_or_a_reason():
+    rows = {kind: lifecycle.TABLE[api] for kind, api in lifecycle.BY_KIND.items()}
+    replaced = [kind for kind, row in rows.items() if row.removed_in and row.replacement]
+    assert [k for k in replaced if k not in convert.CONVERTERS and not convert.reason(k)] == []
 
 
 def test_only_what_must_change_does():
@@ -188,23 +200,11 @@ def schema(text):
             "only restrict",
         ),
         ("discovery.k8s.io/v1beta1/EndpointSlice", "endpoints: [{topology: {a: b}}]", "topology.a"),
-        ("karpenter.sh/v1beta1/NodePool", "", "not been compared"),
-        ("cert-manager.io/v1alpha2/Certificate", "spec: {keySize: 2048}", "spec.keySize"),
-        (
-            "cert-manager.io/v1beta1/Issuer",
-            "spec: {acme: {solvers: [{dns01: {clouddns: {}}}]}}",
-            "solvers[0].dns01",
-        ),
     ],
 )
 def test_what_cannot_keep_its_meaning_is_refused(api, rest, reason):
     (change,) = converting.of_text(Text(yaml.safe_dump(old(api, rest))), GOAL)
     assert (change.new, reason in change.reason) == (None, True), change.reason
-
-
-def test_a_vendors_object_with_no_such_field_changes_only_its_version():
-    text = "apiVersion: cert-manager.io/v1alpha2\nkind: Certificate\nspec: {secretName: a}\n"
-    assert fixed(text) == text.replace("v1alpha2", "v1")
 
 
 @pytest.mark.parametrize("limited", ["{nominalConcurrencyShares: 0}", "{}"])

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from kube_discovery_proxy import convert
 from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.convert.converting import Goal
 from kube_discovery_proxy.manifests.draft import applied
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.objects import kind_of
@@ -72,7 +72,7 @@ def preserve(schema):
 
 def converted(item, release):
     old = kind_of(Cursor(item))
-    return applied(item, convert.edits(item, old, convert.replacement(old, Release.parse(release))))
+    return applied(item, Goal(bool, Release.parse(release)).edits(item, old))
 
 
 @pytest.mark.parametrize(("first", "last"), OLD)

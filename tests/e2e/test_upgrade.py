@@ -114,7 +114,8 @@ def test_plan_names_the_sweep_that_only_a_rule_stops_and_other_callers(old):
     command = ("plan", "--kubeconfig", old.kubeconfig("direct"), "-t", "1.25")
     plan = cli_json(*command, "--exclude=typo.io", code=3)
     (sweep,) = found_by(plan, "sweeps")
-    assert (rules := excluded_by(sweep["advice"])) == ["policy/v1beta1/PodSecurityPolicy"]
+    rules = excluded_by(sweep["advice"])
+    assert rules == ["policy/v1beta1/PodSecurityPolicy"]
     assert "The rule typo.io matches nothing." in plan["notes"]
     assert any("has called" in note and "batch/v1beta1/cronjobs" in note for note in plan["notes"])
     cli(*command, "--exclude", *rules)

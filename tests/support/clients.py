@@ -35,7 +35,9 @@ def run(*command, code=0, env=None, **options):
         env=os.environ | (env or {}),
         **options,
     )
-    assert result.returncode == code, result.stdout + result.stderr
+    assert result.returncode in (code if isinstance(code, tuple) else (code,)), (
+        result.stdout + result.stderr
+    )
     return result
 
 

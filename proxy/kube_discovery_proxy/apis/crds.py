@@ -1,10 +1,18 @@
 """CustomResourceDefinitions, as far as their versions matter."""
 
 import re
+from dataclasses import dataclass
+from typing import Any, Self
 
+import msgspec
 from msgspec import Struct, field
 
 from kube_discovery_proxy.apis.names import Api, Kind
+
+SchemaNode = dict[str, Any]
+PRESERVE = "x-kubernetes-preserve-unknown-fields"
+_PROSE = ("description", "title", "example", "externalDocs")
+_NESTED = {"items", "additionalProperties", "anyOf", "allOf", "oneOf", "not"}
 
 
 class _CrdMetadata(Struct, rename="camel"):
@@ -61,6 +69,10 @@ class Crd(Struct):
     def stored_before(self) -> list[str]:
         return [version for version in self.status.stored_versions or () if version != self.storage]
 
+    @property
+    def has_webhook(self) -> bool:
+        return self.spec.conversion.strategy == "Webhook"
+
     def kind(self, version: str) -> Kind:
         return Kind(self.spec.group, version, self.spec.names.kind)
 
@@ -68,8 +80,51 @@ class Crd(Struct):
         return Api(self.spec.group, version, self.spec.names.plural)
 
 
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A CRD with the schema of each of its versions."""
+
+    crd: Crd
+    schemas: dict[str, SchemaNode]
+    # Whether it is what a cluster has now, and not a release that is to come.
+    is_installed: bool
+    # The file that it came from.
+    origin: str = ""
+
+    @classmethod
+    def of(cls, document: Any, origin: str = "", *, is_installed: bool = False) -> Self:
+        """Read a CRD of apiextensions.k8s.io/v1, or raise `msgspec.ValidationError`."""
+        crd, schemas = msgspec.convert({k: v for k, v in document.items() if v}, Crd), {}
+        for version in document["spec"]["versions"]:
+            holder = msgspec.convert(version.get("schema") or {}, dict[str, dict[str, Any]])
+            schemas[version["name"]] = _slim(holder.get("openAPIV3Schema") or {PRESERVE: True})
+        return cls(crd, schemas, is_installed or bool(crd.metadata.uid), origin)
+
+    @property
+    def newest_first(self) -> list[str]:
+        """The versions that it serves."""
+        return sorted(self.crd.served, key=rank, reverse=True)
+
+    def is_like(self, other: "Definition") -> bool:
+        return (self.crd.spec, self.schemas) == (other.crd.spec, other.schemas)
+
+
+def _slim(schema: Any) -> Any:
+    """Leave out of a schema its descriptions, which are most of its size."""
+    if isinstance(schema, list):
+        return list(map(_slim, schema))
+    if not isinstance(schema, dict):
+        return schema
+    slim = {k: v for k, v in schema.items() if k not in _PROSE and v is not None}
+    for key in slim.keys() & _NESTED:
+        slim[key] = _slim(slim[key])
+    if isinstance(slim.get("properties"), dict):
+        slim["properties"] = {key: _slim(each or {}) for key, each in slim["properties"].items()}
+    return slim
+
+
 def rank(version: str) -> tuple[int, ...]:
-    """Higher is newer, as Kubernetes sorts versions."""
+    """Give the key by which Kubernetes sorts versions. Higher is newer."""
     if not (parts := re.fullmatch(r"v(\d{1,9})(?:(alpha|beta)(\d{1,9}))?", version)):
         return ()
     return ["alpha", "beta", None].index(parts[2]), int(parts[1]), int(parts[3] or 0)

@@ -59,6 +59,8 @@ STABLE = {
 }
 # An API that is newer than the table cannot be removed before this release has passed.
 LAST_REMOVAL = max(row.removed_in for row in TABLE.values() if row.removed_in)
+# The newest release of which the table knows what it serves.
+NEWEST = max(STABLE.values())
 # This release removed the last beta API that was on by default.
 _LAST_DEFAULT_BETA = Release(1, 32)
 

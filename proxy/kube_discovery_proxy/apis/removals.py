@@ -9,6 +9,7 @@ from kube_discovery_proxy.apis import lifecycle, vendors
 from kube_discovery_proxy.apis.names import Api, Catalog
 from kube_discovery_proxy.apis.release import Release, reached
 from kube_discovery_proxy.apis.rules import Rule
+from kube_discovery_proxy.apis.upgrade import Upgrade
 
 
 class Remover(StrEnum):
@@ -45,6 +46,7 @@ class Removals:
     """All that is known of removals, for one cluster or for none."""
 
     listed: Sequence[Removal]
+    upgrade: Upgrade
     catalog: Catalog
     server: Release | None
     target: Release | None
@@ -69,10 +71,13 @@ class Removals:
         known = row.release if row else ""
         if may_be_gone and self._is_dropped(api, kind, is_known=bool(row)):
             return Ending(Remover.VENDOR, known, True, "is not served by its CRD", True)
+        if self.upgrade and (dropped := self.upgrade.drops(*api[:2], kind or api.resource)):
+            words = f"is not served by {dropped.release or 'the new CRD'}"
+            return Ending(Remover.VENDOR, dropped.release or known, True, words)
         if self.entry(api, kind):
             words = "is removed by its vendor (listed under removals)"
             return Ending(Remover.VENDOR, known, True, words)
-        if row:
+        if row and not self.upgrade.target(api.group, kind or api.resource):
             return Ending(Remover.VENDOR, known, False, f"is deprecated, and {known} removes it")
         return release and Ending(Remover.KUBERNETES, str(release), False, "is deprecated")
 

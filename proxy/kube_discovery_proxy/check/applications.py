@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.check.findings import Place
+from kube_discovery_proxy.check.pausing import Holder
 from kube_discovery_proxy.gitops.applications import (
     NO_INVENTORY,
     AnyApplication,
@@ -45,7 +46,10 @@ class Applications:
     # For each HelmRelease with no inventory: the Helm release that must stand in for it.
     stand_ins: dict[str, tuple[str, str]] = field(default_factory=dict)
     # The HelmRelease that owns each Helm release, if it is not suspended.
-    reconciled: dict[tuple[str, str], str] = field(default_factory=dict)
+    reconciled: dict[tuple[str, str], str] = field(
+        default_factory=dict
+    )  # The applications that have each CRD, by its name.
+    holders: defaultdict[str, list[Holder]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, page: Iterable[AnyApplication]) -> None:
         for item in page:
@@ -68,6 +72,8 @@ class Applications:
             place = place_of(item)
             for kind, namespace, name in dict.fromkeys(_manifests(item)):
                 self.kinds.setdefault(kind, title)
+                if kind.kind == "CustomResourceDefinition":
+                    self.holders[name].append(Holder.of(item))
                 if ours and self.detailed(kind):
                     self.places[kind].append(replace(place, object=object_name(namespace, name)))
 

@@ -13,10 +13,11 @@ import yaml
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind, api_version
 from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.check.manifest_schemas import ManifestJudge
 from kube_discovery_proxy.coverage import Coverage, GapCause, Source
 from kube_discovery_proxy.manifests import kustomization, pointers, quick_look, rendering
 from kube_discovery_proxy.manifests.edits import Cursor
-from kube_discovery_proxy.manifests.objects import Text
+from kube_discovery_proxy.manifests.objects import MAX_BYTES, Text
 from kube_discovery_proxy.manifests.rendering import Rendered
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
 from kube_discovery_proxy.manifests.walk import Found, Walk
@@ -24,7 +25,6 @@ from kube_discovery_proxy.runtime import yamlfile
 from kube_discovery_proxy.runtime.programs import ProgramError
 from kube_discovery_proxy.text import clip, without_passwords
 
-MAX_FILE_BYTES = 32 << 20
 STDIN = "stdin"
 
 _MEND = "Mend the file."
@@ -74,6 +74,8 @@ class FileReader:
         self.patching: list[Path] = []
         # It is given each chart with a finding, as it was rendered, and those findings.
         self.on_chart: Callable[[Path, Rendered, list[Occurrence]], None] = lambda *_: None
+        # It is given the whole of each object whose kind it concerns.
+        self.schemas: ManifestJudge | None = None
         self.stdin = b""
         # Every group that a manifest names.
         self.groups: set[str] = set()
@@ -86,7 +88,7 @@ class FileReader:
 
     def read(self, names: Sequence[str]) -> None:
         if "-" in names:
-            self.stdin = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+            self.stdin = sys.stdin.buffer.read(MAX_BYTES + 1)
             self._parse(self.stdin, STDIN)
         for found, path in self.walk.over([name for name in names if name != "-"]):
             if found is Found.FILE:
@@ -114,7 +116,7 @@ class FileReader:
     def _file(self, path: Path) -> None:
         try:
             with path.open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
+                data = file.read(MAX_BYTES + 1)
         except OSError as error:
             self.walk.miss(path, error)
             return
@@ -125,9 +127,9 @@ class FileReader:
     def _parse(
         self, data: bytes, source: str, place: Placer | None = None, *, quiet: bool = False
     ) -> None:
-        if len(data) > MAX_FILE_BYTES:
+        if len(data) > MAX_BYTES:
             self._miss(
-                GapCause.TOO_LARGE, f"{source}: larger than {MAX_FILE_BYTES >> 20} MiB", "Split it."
+                GapCause.TOO_LARGE, f"{source}: larger than {MAX_BYTES >> 20} MiB", "Split it."
             )
             return
         text = Text.of(data)
@@ -147,11 +149,15 @@ class FileReader:
             self._has_objects = self._has_objects or quick_look.has_object(text.text)
 
     def _objects(self, text: Text, source: str, place: Placer | None) -> None:
-        if not quick_look.may_hold(text.text, self._concerns):
+        schemas = self.schemas
+        whole = bool(schemas and quick_look.may_hold(text.text, schemas.concerns))
+        if not (quick_look.may_hold(text.text, self._concerns) or whole):
             text.check_syntax()
             return
-        for item in text.each_object():
+        for item in text.each_object(whole=whole):
             line, note = place(item.kind) if place else (item.line, "")
+            if schemas and not item.ignored:
+                schemas.add(item, source, line)
             if self._concerns(item.kind) and item.ignored:
                 self.coverage.ignored_objects += 1
             elif meant := quick_look.misspells(item.kind):

@@ -72,6 +72,11 @@ class Note(NamedTuple):
     text: str
     # Whether `--fail-on deprecated` fails on it.
     is_deprecation: bool = False
+    # If it has one, it is a part of the last step, which is to install the release.
+    command: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} `{self.command}`" if self.command else self.text
 
 
 # What a source yields.
@@ -86,12 +91,19 @@ class Result:
     # The further keys of its JSON.
     about: dict[str, Any] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    # Whether the question is about a vendor's release, and what is to be done as that is installed.
+    is_vendors: bool = False
+    closing: list[Note] = field(default_factory=list)
+    # What else the first line says.
+    aside: str = ""
     _has_deprecation: bool = False
 
     def add(self, source: str, evidence: Iterable[Evidence]) -> None:
         for each in evidence:
             if isinstance(each, Gap):
                 self.coverage = self.coverage.with_gaps(each)
+            elif isinstance(each, Note) and each.command:
+                self.closing.append(each)
             elif isinstance(each, Note):
                 self.coverage.notes.append(each.text)
                 self._has_deprecation |= each.is_deprecation
@@ -105,6 +117,13 @@ class Result:
         return [each for each in self.findings if each.blocks]
 
     @property
+    def waiting(self) -> list[Finding]:
+        """The blockers that are not due yet, since a release in between must come first."""
+        steps = [each.step for each in self.blockers]
+        first = steps.count(Step.INSTALL_BOTH)
+        return self.blockers[first:] if first else []
+
+    @property
     def outcome(self) -> Outcome:
         return self.coverage.outcome(blocked=bool(self.blockers))
 
@@ -116,7 +135,10 @@ class Result:
     def document(self) -> dict[str, Any]:
         coverage = msgspec.to_builtins(self.coverage)
         head = {"outcome": self.outcome, **self.about, "findings": self.findings}
-        return head | {"coverage": coverage, "notes": coverage.pop("notes")}
+        return head | {
+            "coverage": coverage,
+            "notes": [*coverage.pop("notes"), *map(str, self.closing)],
+        }
 
 
 def _is_same_install(one: Finding, other: Finding) -> bool:

@@ -67,6 +67,11 @@ class Inventory:
         return {c.kind(v.name) for c in self.crds for v in c.spec.versions if v.deprecated}
 
     @property
+    def expects_removal(self) -> bool:
+        """Whether a vendor's removal is asked about, so that what names its version matters."""
+        return bool(self.view.policy.upgrade or self.view.policy.removals)
+
+    @property
     def groups(self) -> set[str]:
         """Every group that an application or a Helm release names."""
         return self.release_groups | {kind.group for kind in self.applications.kinds}
@@ -90,7 +95,9 @@ async def read(
 
     server = await catalog.read_release(upstream)
     policy = policy.for_cluster(names.in_rules)
-    view = PolicyView(policy, server=server, target=target_for(server, policy.target_version))
+    # A question about a vendor's release is not also one about the next release of Kubernetes.
+    target = target_for(server, policy.target_version or (server if policy.upgrade else None))
+    view = PolicyView(policy, server=server, target=target)
     view = replace(view, catalog=await catalog.read_catalog(upstream, view, everything=True))
     if hub is upstream and listing.ARGO_CD.group in view.catalog:
         # Without the Secrets, only a destination by name becomes a gap.
@@ -106,7 +113,9 @@ async def read(
     @cache
     def is_wanted(kind: Kind) -> bool:
         inventory.release_groups.add(kind.group)
-        return bool(uses.finding(strictest, kind, inventory.deprecated))
+        return bool(uses.finding(strictest, kind, inventory.deprecated)) or uses.is_orphan(
+            view, kind
+        )
 
     applications.detailed = is_wanted
     here = invocation.namespaces if hub is upstream else ()

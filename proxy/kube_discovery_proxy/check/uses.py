@@ -65,14 +65,19 @@ def is_removed(view: PolicyView, kind: Kind) -> bool:
     return bool(ending and ending.is_due)
 
 
+def is_orphan(view: PolicyView, kind: Kind) -> bool:
+    """Whether a custom resource is served in no version, as when its CRD has been deleted."""
+    versions = (kind._replace(version=each.name) for each in view.catalog.get(kind.group, ()))
+    return lifecycle.is_custom(kind.group) and not any(map(view.serves, versions))
+
+
 def install_first(view: PolicyView, found: Finding) -> Iterator[Finding]:
     """Ask for a release in between, if the cluster serves nothing to move a vendor's kind to."""
     old, new = map(lifecycle.parse_kind, (found.api, found.replacement or found.api))
     if found.removed_by == Remover.VENDOR and found.status is Problem.REMOVED:
         if new != old and view.serves(new):
             return
-        row = vendors.find(*old)
-        since = row.first_serving(new) if row else ""
+        since = vendors.first_serving(old, new)
         yield Finding(
             api=found.api,
             status=found.status,
@@ -83,7 +88,7 @@ def install_first(view: PolicyView, found: Finding) -> Iterator[Finding]:
             step=Step.INSTALL_BOTH,
             action=f"Get a version to move {old} to",
             message=f"This cluster does not serve {new if new != old else 'a newer one'}."
-            + f" {since} is the first release that does." * bool(since),
+            + f" {since} serves both." * bool(since),
             advice=_INSTALL_BOTH,
         )
 

@@ -22,7 +22,7 @@ from kube_discovery_proxy.runtime import yamlfile
 
 # The flags that a printed command carries on, unless they are unset or have the value given here.
 _CARRIED: dict[str, object] = {
-    **dict.fromkeys({"config", "hub_context", "namespace", *POLICY_FLAGS.values()}),
+    **dict.fromkeys({"config", "hub_context", "namespace", "upgrade", *POLICY_FLAGS.values()}),
     "http2": True,
     "service_account_dir": serviceaccount.DEFAULT_DIRECTORY,
 }
@@ -48,6 +48,11 @@ def _invocation(flags: Flags, endpoint: Endpoint, policy: Policy) -> Invocation:
             and (value := flags[name]) != _CARRIED[name]
         ):
             words += _spelled(parameter, value)
+    # Only a file or a folder can be read again.
+    files = [Path(name).absolute() for name in flags["crds"] if name != "-"]
+    files = [path for path in files if path.is_dir() or path.is_file()]
+    words += (f"--crds={path}" for path in files)
+    at_hub = [f"--context={flags['hub_context']}"] if flags["hub_context"] else []
     where = f"{endpoint.url} (context {endpoint.context})" if endpoint.context else endpoint.url
     chosen = {"config", *POLICY_FLAGS.values()} - {"target_version"}
     return Invocation(
@@ -55,7 +60,9 @@ def _invocation(flags: Flags, endpoint: Endpoint, policy: Policy) -> Invocation:
         tuple(words),
         policy.target_version,
         shlex.join(kubectl),
+        shlex.join(kubectl + at_hub),
         flags["namespace"],
+        has_piped_crds=len(files) < len(flags["crds"]),
         reads_charts=flags.get("charts", False),
         has_policy=any(flags.get(name) not in (None, (), []) for name in chosen),
     )

@@ -11,6 +11,9 @@ from typing import Any, Protocol, TypeVar
 
 import click
 
+from kube_discovery_proxy.apis import upgrade
+from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.apis.upgrade import Upgrade
 from kube_discovery_proxy.coverage import Outcome
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.gitops.destination import LOCAL_NAME, LOCAL_SERVER
@@ -97,6 +100,21 @@ _config = option("--config", type=PATH, help="The policy file.")
 # For the commands that ask no cluster for its release.
 target = together(_config, _flag_for("targetVersion", "The release to get ready for."))
 policy = together(_config, *(_flag_for(key) for key in POLICY_FLAGS if key != "remoteClusters"))
+# Neither is also a variable, since one that is left in a shell would change the question.
+vendor_release = together(
+    click.option(
+        "--crds",
+        metavar="PATH",
+        multiple=True,
+        help="Ask about the vendor's release with these CRDs: a file, folder, chart or -. Repeats.",
+    ),
+    click.option(
+        "--upgrade",
+        metavar="VENDOR=RELEASE",
+        multiple=True,
+        help="Ask about a release in the vendors' table, such as flux=2.8. Repeats.",
+    ),
+)
 remote_clusters: Callable[[Any], Any] = _flag_for("remoteClusters")
 fail_on = together(
     option(
@@ -152,20 +170,34 @@ def read_policy(flags: Flags, warn: Callable[[str], object] = warn) -> Policy:
     policy = policyfile.read(data, str(path), given)
     if path and not yamlfile.load(data, str(path)):
         warn(f"the policy {path} is empty, so the defaults apply; check that it is the right file")
-    return policy
+    if not (flags.get("crds") or flags.get("upgrade")):
+        return policy
+    if "-" in flags["crds"] and "-" in (*flags.get("paths", ()), *flags.get("audit_log", ())):
+        raise UserError("stdin cannot be both the CRDs and the input; save one of them in a file")
+    try:
+        releases = dict(map(upgrade.parse_release, flags["upgrade"]))
+    except ValueError as error:
+        raise UserError(f"--upgrade: {error}") from None
+    from kube_discovery_proxy.manifests import crd_files  # a sidecar has no use for its memory
+
+    definitions = crd_files.read(flags["crds"], has_release=bool(releases))
+    return replace(policy, upgrade=Upgrade(definitions, releases))
 
 
-def read_target(flags: Flags) -> PolicyView:
-    """A view with no cluster, for the upgrade to the target from the release before it."""
+def read_target(flags: Flags, default: Release | None = None) -> PolicyView:
+    """Make a view with no cluster. If only a vendor's release is asked about, it has no target."""
     policy = read_policy(flags).for_cluster([LOCAL_SERVER, LOCAL_NAME])
-    if not (target := policy.target_version):
-        raise UserError("no cluster tells the target here; pass -t, or a policy with targetVersion")
-    return PolicyView(
-        replace(policy, deny=Deny.NONE, keep_in_use=False),
-        {},
-        target._replace(minor=target.minor - 1),
-        target,
-    )
+    is_vendors = bool(policy.upgrade or policy.removals)
+    if (
+        not (target := policy.target_version or (None if is_vendors else default))
+        and not is_vendors
+    ):
+        raise UserError(
+            "no cluster tells the target here; pass -t, --crds, --upgrade, or a policy with "
+            "targetVersion"
+        )
+    before = target and target._replace(minor=target.minor - 1)
+    return PolicyView(replace(policy, deny=Deny.NONE, keep_in_use=False), {}, before, target)
 
 
 class Result(Protocol):

@@ -22,6 +22,9 @@ _STEPS = {
     Step.MOVE_RULES: "Move the admission rules that name it",
     Step.MIGRATE: "Migrate what the cluster has stored",
 }
+_RELEASE_NOTES = (
+    "Read the vendor's release notes, since its controller may refuse what its CRDs allow."
+)
 _READ = {
     Source.APPLICATIONS: "application",
     Source.HELM_RELEASES: "Helm release",
@@ -32,9 +35,22 @@ _READ = {
 
 def show(screen: Screen, result: Result, *, with_changes: bool = False) -> None:
     _verdict(screen, result)
-    for step, findings in groupby(result.blockers, lambda each: each.step):
+    due = result.blockers[: len(result.blockers) - len(result.waiting)]
+    for step, findings in groupby(due, lambda each: each.step):
         screen.heading(f"Step {step}: {_STEPS[step]}", "red")
         _findings(screen, list(findings))
+    if result.waiting:
+        screen.heading("Then plan again")
+        waiting = count(len(result.waiting), "finding")
+        screen.line(f"The next steps are not due before that. So far they have {waiting}.")
+    elif result.is_vendors and "server" in result.about:
+        screen.heading(f"Step {Step.INSTALL}: Install the release")
+        screen.line(
+            f"{'First plan again, to see that nothing blocks. ' * bool(due)}{_RELEASE_NOTES}"
+        )
+        for note in result.closing:
+            screen.line(note.text)
+            screen.command(note.command)
     if later := [each for each in result.findings if not each.blocks]:
         screen.heading("Later, since these do not block", "yellow")
         _findings(screen, later)
@@ -50,11 +66,15 @@ def _verdict(screen: Screen, result: Result) -> None:
         each.status is not Problem.HIDDEN and each.removed_by != Remover.VENDOR for each in blockers
     )
     against = goal if by_target else "this policy or a vendor's upgrade"
+    blocked = f"{count(len(blockers), 'thing')} to fix for {against}"
+    if result.is_vendors:
+        blocked = f"{count(len({each.step for each in blockers}), 'step')} to take before {goal}"
+    unjudged = "the vendor's controller was not judged" if result.is_vendors else NOT_JUDGED
     screen.verdict(
         result.outcome,
-        blocked=f"{count(len(blockers), 'thing')} to fix for {against}",
-        uncertain=f"Not all was read. Nothing that was read blocks {goal}.",
-        clear=f"No API blocks {goal}; {NOT_JUDGED}.",
+        blocked=blocked + result.aside,
+        uncertain=f"Not all was read. Nothing that was read blocks {goal}{result.aside}.",
+        clear=f"No API blocks {goal}{result.aside}; {unjudged}.",
     )
     read = [count(coverage.read[key], noun) for key, noun in _READ.items() if key in coverage.read]
     screen.line(f"Read: {', '.join(read) or 'no manifest'}. {coverage.ignored}")

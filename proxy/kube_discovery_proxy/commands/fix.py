@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from kube_discovery_proxy.apis import lifecycle
+from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.check import scan as scanning
 from kube_discovery_proxy.check import uses
@@ -15,7 +17,7 @@ from kube_discovery_proxy.check.findings import Result
 from kube_discovery_proxy.commands import common, output, scan
 from kube_discovery_proxy.commands.screen import Screen, some
 from kube_discovery_proxy.convert import converting
-from kube_discovery_proxy.convert.converting import Goal
+from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.coverage import Coverage
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.fix import diff, writing
@@ -25,6 +27,7 @@ from kube_discovery_proxy.text import count
 
 @click.command()
 @common.target
+@common.vendor_release
 @common.write
 @click.option(
     "--allow-group-change",
@@ -51,8 +54,7 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
         raise UserError("- writes to stdout, so it cannot go with other paths; run fix twice")
     if is_pipe and flags["output"] == "json":
         raise UserError("- writes the manifests to stdout, so it cannot go with -o json")
-    view, reader = scan.prepare(flags)
-    assert view.target
+    view, reader, known = scan.prepare({**flags, "paths": paths})
 
     @cache
     def picks(kind: Kind) -> bool:
@@ -60,7 +62,8 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
         return uses.is_removed(view, kind) or bool(is_flagged)
 
     gc.set_threshold(50_000)  # a large CRD is many small objects, and none of them is in a cycle
-    fixer = FileFixer(reader, Goal(picks, view.target, flags["allow_group_change"]), paths)
+    goal = Goal(picks, view.target or lifecycle.NEWEST, flags["allow_group_change"], known)
+    fixer = FileFixer(reader, goal, paths)
     if finished := writing.finish_killed_run(fixer.trees, write=flags["write"]):
         click.echo(
             f"Finished a run that was killed, with {count(finished, 'file')} left.", err=True
@@ -76,6 +79,13 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
             sys.stdout.buffer.writelines(diff.unified(file, old, new))
     sys.stdout.buffer.flush()
     before = result = scanning.make(view, reader, reader.found)
+    decided = {(file, change.line) for file, change in fixer.result.changes if not change.new}
+    fixer.result.changes += (
+        (place.file, Change(place.line, place.object, parse_kind(each.api), None, place.detail))
+        for each in before.blockers
+        for place in each.places
+        if place.detail and (place.file, place.line) not in decided
+    )
     if is_done := is_pipe or flags["write"]:
         refused = {change.old for _, change in fixer.result.changes if not change.new}
         left = [each for each in reader.found if each.kind in refused or not picks(each.kind)]
@@ -134,5 +144,9 @@ def _show(fixes: Fixes, coverage: Coverage, *, is_done: bool, allows_group_chang
             "Argo CD and kubectl keep such an object, and nothing here shows that Flux applies it. "
             "If Flux does, from another repository, first annotate it with "
             "kustomize.toolkit.fluxcd.io/prune=disabled, and let that sync."
+        )
+    if any(change.old not in lifecycle.BY_KIND for _, change in fixed):
+        screen.line(
+            "Read the vendor's release notes: its controller may refuse what its CRDs allow."
         )
     screen.gaps(coverage)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from kube_discovery_proxy.check import uses
+from kube_discovery_proxy.check import owned_objects
 from kube_discovery_proxy.check.helm_releases import Revision
 from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.commands import cluster, common, connection, output
@@ -16,7 +16,8 @@ from kube_discovery_proxy.commands.screen import Screen, progress, some
 from kube_discovery_proxy.coverage import Coverage, Source
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.migrate import crds as crd_migration
-from kube_discovery_proxy.migrate import migration
+from kube_discovery_proxy.migrate import migration, owners, release_conversion, storing
+from kube_discovery_proxy.migrate import releases as release_migration
 from kube_discovery_proxy.migrate.crds import CrdMigration
 from kube_discovery_proxy.migrate.migration import Item, ItemState, Migration
 from kube_discovery_proxy.migrate.releases import ReleaseMigration
@@ -31,6 +32,7 @@ _shared = common.together(
     connection.cluster,
     connection.http2,
     common.policy,
+    common.vendor_release,
     connection.namespaces,
     connection.hub,
     common.write,
@@ -57,18 +59,34 @@ def migrate() -> None:
 @click.option(
     "--allow-field-loss", is_flag=True, help="Go on if a field is erased, after a backup."
 )
+@click.option(
+    "--store", metavar="VERSION", help="First make this the storage version of each named CRD."
+)
 def crds(names: tuple[str, ...], **flags: Any) -> int:
     """Store the objects of these CRDs anew, with their owners. Default: all that plan finds."""
 
     async def work(inventory: Inventory, backups: Path) -> list[Item]:
         _check_names(names, [crd.name for crd in inventory.crds], inventory, Source.CRDS, "CRD")
         chosen = names or await crd_migration.needed(inventory)
+        write, allows, store = flags["write"], flags["allow_field_loss"], flags["store"]
+        items = {name: Item(name) for name in chosen}
+        for name in items if store else ():  # all of them first, so that it waits only once
+            items[name] = await storing.store(
+                inventory, name, store, write=write, allows_loss=allows
+            )
         with progress("Migrating objects") as advance:
-            write, allows = flags["write"], flags["allow_field_loss"]
             run = CrdMigration(inventory, write, allows, backups, advance, _say).run
-            return [await run(name, is_named=bool(names)) for name in dict.fromkeys(chosen)]
+            for name, item in items.items():
+                if item.state not in (ItemState.REFUSED, ItemState.WOULD_MIGRATE):
+                    items[name] = await run(name, is_named=bool(names))
+        await owners.move(inventory, list(items.values()), store, write=write)
+        return list(items.values())
 
-    return _run(work, flags, "CRD", () if names else (Source.CRDS, Source.POLICY))
+    if flags["store"] and not names:
+        raise UserError("--store needs the names of the CRDs; `plan` prints the whole command")
+    return _run(
+        work, flags, "CRD", [owned_objects.SOURCE] + [Source.CRDS, Source.POLICY] * (not names)
+    )
 
 
 @migrate.command()
@@ -85,14 +103,15 @@ def releases(names: tuple[str, ...], **flags: Any) -> int:
     async def work(inventory: Inventory, backups: Path) -> list[Item]:
         def is_old(revisions: list[Revision]) -> bool:
             kinds = {kind for each in revisions for kind, _ in each.objects}
-            return any(uses.is_removed(inventory.view, kind) for kind in kinds)
+            return any(release_conversion.is_old(inventory.view, kind) for kind in kinds)
 
         old = {name: is_old(h.current + h.earlier) for name, h in inventory.releases.items()}
         spellings = [name for release in old for name in (release[1], "/".join(release))]
         _check_names(names, spellings, inventory, Source.HELM_RELEASES, "Helm release")
         chosen = [r for r in old if {r[1], "/".join(r)} & set(names) or (old[r] and not names)]
         write, drop = flags["write"], flags["drop_removed"]
-        run = ReleaseMigration(inventory, write, drop, backups, _say).run
+        known = await release_migration.known_crds(inventory)
+        run = ReleaseMigration(inventory, known, write, drop, backups, _say).run
         items = []
         with progress("Migrating releases") as advance:
             for release in chosen:
@@ -126,7 +145,7 @@ def _check_names(
 
 
 @common.interruptible()
-def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[Source]) -> int:
+def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[str]) -> int:
     """Run a migration. A gap in `sources` could hide something that it should have done."""
     connection.start_logging(flags)
     policy = common.read_policy(flags)
@@ -141,7 +160,7 @@ def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[Source]) 
     items, inventory = loop.run(run())
     gaps = *inventory.coverage.gaps, *unjudged.gaps(inventory.view, inventory.groups)
     coverage, invocation = (
-        Coverage(gaps=[g for g in gaps if g.source in sources]),
+        Coverage(gaps=[g for g in gaps if g.source in sources], notes=inventory.coverage.notes),
         inventory.invocation,
     )
     # A trial is also as `plan` sees it. After a write, all that is left is what was refused.

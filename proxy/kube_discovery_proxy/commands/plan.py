@@ -18,6 +18,7 @@ from kube_discovery_proxy.runtime import loop
 @connection.cluster
 @connection.http2
 @common.policy
+@common.vendor_release
 @connection.namespaces
 @common.option(
     "--charts",

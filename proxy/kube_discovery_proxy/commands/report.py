@@ -45,6 +45,7 @@ def _duration(text: str) -> timedelta:
     help="Count only the callers last seen within this time, such as 12h or 30d.",
 )
 @common.target
+@common.vendor_release
 @common.output("markdown")
 @common.fail_on
 def report(**flags: Any) -> int:
@@ -52,8 +53,11 @@ def report(**flags: Any) -> int:
     given = click.get_current_context().get_parameter_source
     if flags["audit_log"]:
         result = audit_logs.read(flags["audit_log"], common.read_target(flags))
-    elif ParameterSource.COMMANDLINE in (given("target_version"), given("config")):
-        raise UserError("a proxy reports for its own target; -t and --config need --audit-log")
+    elif ParameterSource.COMMANDLINE in map(given, ("target_version", "config", "crds", "upgrade")):
+        raise UserError(
+            "a proxy reports for its own target; -t, --config, --crds and --upgrade need "
+            "--audit-log, which also takes the proxy's own log"
+        )
     else:
         result = _fetch(flags["url"])
     if flags["since"] is not None:

@@ -83,7 +83,7 @@ def _head(screen: Screen, report: Report) -> None:
     by_target = [str(row.api) for row in blockers if row.removed_by != Remover.VENDOR]
     causes = [f"{report.target or 'the target'} removes {some(by_target)}"] if by_target else []
     causes += [f"a vendor removes {some(by_vendor)}"] if by_vendor else []
-    uncertain = f"Not all was read. No call that was read blocks {report.target}."
+    uncertain = f"Not all was read. No call that was read blocks {report.target or 'the release'}."
     for gap in report.coverage.gaps:
         if gap.source == Source.PROXY and gap.cause in (GapCause.FAILED, GapCause.EMPTY):
             uncertain = f"No verdict: {gap.message[0].lower()}{gap.message[1:]}"
@@ -91,7 +91,7 @@ def _head(screen: Screen, report: Report) -> None:
         report.own_outcome,
         blocked=", and ".join(causes),
         uncertain=uncertain,
-        clear=f"No API call so far blocks {report.target}; {NOT_JUDGED}.",
+        clear=f"No API call so far blocks {report.target or 'the release'}; {NOT_JUDGED}.",
     )
     since = _time(report.watching_since)
     if report.cluster:

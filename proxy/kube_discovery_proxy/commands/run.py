@@ -36,6 +36,7 @@ _SIGNALLED = 128
 @connection.cluster
 @connection.http2
 @common.policy
+@common.vendor_release
 @common.output("markdown")
 @common.option(
     "--output-file",

@@ -1,19 +1,29 @@
 """`scan`: manifests and charts in files, with no cluster."""
 
+import shlex
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import click
 
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.apis import lifecycle
+from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.check import scan as scanning
 from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.files import FileReader
+from kube_discovery_proxy.check.files import STDIN, FileReader
 from kube_discovery_proxy.check.findings import Result
+from kube_discovery_proxy.check.manifest_schemas import ManifestJudge
 from kube_discovery_proxy.commands import common, findings_table, output
 from kube_discovery_proxy.commands.markdown import screen_for
+from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.coverage import Source
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.manifests import crd_files, walk
 from kube_discovery_proxy.policy.verdicts import PolicyView
 
 _FIX = "`fix`, with the same arguments, prints a diff that rewrites them."
@@ -29,14 +39,20 @@ files = common.together(
 
 @click.command()
 @common.target
+@common.vendor_release
 @common.output("markdown")
 @common.fail_on
 @files
 def scan(paths: tuple[str, ...], **flags: Any) -> int:
-    """Find the removed APIs in files, folders, charts and stdin (-), with no cluster."""
-    view, reader = prepare(flags)
+    """Find the removed APIs in files, folders, charts and stdin (-), with no cluster.
+
+    With no target and no vendor's release, it judges for the newest release of Kubernetes.
+    """
+    view, reader, _ = prepare({**flags, "paths": paths}, lifecycle.NEWEST)
     reader.read(paths)
     result = scanning.make(view, reader, reader.found)
+    ignoring = (f"--ignore={glob}" for glob in flags["ignore"])
+    scanning.point_to_vendors(result, shlex.join([NAME, "scan", *ignoring, *paths]))
     for each in result.blockers:
         if each.replacement:
             each.advice = f"{each.advice} {_FIX}".strip()
@@ -48,17 +64,28 @@ def scan(paths: tuple[str, ...], **flags: Any) -> int:
     return common.exit_code_of(result, flags)
 
 
-def prepare(flags: common.Flags) -> tuple[PolicyView, FileReader]:
-    view = common.read_target(flags)
+def prepare(
+    flags: common.Flags, default: Release | None = None
+) -> tuple[PolicyView, FileReader, KnownCrds]:
+    view = common.read_target(flags, default)
     # What the target itself deprecates counts too, since the files are to be applied there.
     view = replace(view, server=view.target)
-    assert view.target
-    return view, FileReader(
-        cache(lambda kind: bool(uses.finding(view, kind))),
-        view.target,
-        flags["ignore"],
-        flags["allow_empty"],
-    )
+    wanted = cache(lambda kind: bool(uses.finding(view, kind)))
+    target = view.target or lifecycle.NEWEST
+    reader = FileReader(wanted, target, flags["ignore"], flags["allow_empty"])
+
+    @cache
+    def installed() -> list[Definition]:
+        paths = (Path(name).resolve() for name in flags["paths"] if name != "-")
+        found = list(crd_files.in_trees(walk.work_trees(paths), reader.walk.is_ignored))
+        with suppress(UserError):  # the scan reports it
+            piped = crd_files.in_text(reader.stdin, STDIN)
+            found += (replace(each, is_installed=True) for each in piped)
+        return found
+
+    known = KnownCrds(view.policy.upgrade, view.policy.removals, installed)
+    reader.schemas = ManifestJudge(known) if known.upgrade else None
+    return view, reader, known
 
 
 def check_read(reader: FileReader, result: Result, flags: common.Flags) -> None:

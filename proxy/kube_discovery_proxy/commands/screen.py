@@ -16,6 +16,8 @@ MAX_WIDTH = 110
 MAX_LISTED = 10
 MAX_BULLETS = 20
 PROGRESS_SECONDS = 10
+# It keeps a bullet on one line with a long first word.
+_GLUE = "\u00b7"
 # The end of the first line of a clear result.
 NOT_JUDGED = "nodes, fields and features were not judged"
 
@@ -66,7 +68,9 @@ class Screen:
             break_on_hyphens=False,
             break_long_words=False,
         )
-        self._console.print(Text("\n".join(lines), style), soft_wrap=True)
+        self._console.print(
+            Text("\n".join(lines).replace(f"-{_GLUE}", "- ", 1), style), soft_wrap=True
+        )
 
     def command(self, text: str) -> None:
         """Show a command unwrapped, so that it can be pasted."""
@@ -79,7 +83,7 @@ class Screen:
         self.items(items)
 
     def item(self, text: str, indent: int = 2) -> None:
-        self.line(f"- {text}", indent=indent, hang=2)
+        self.line(f"-{_GLUE}{text}", indent=indent, hang=2)
 
     def items(self, items: Sequence[str], indent: int = 2) -> None:
         for item in items[:MAX_BULLETS]:

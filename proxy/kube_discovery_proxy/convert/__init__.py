@@ -1,14 +1,15 @@
 """Converting an object to the version that replaces its own. It keeps its meaning, or is refused.
 
-A converter takes a value and gives edits, in one module for each family of kinds. `draft` makes
-edits to a value, and `splice` makes them to its text, which `tree` has read.
+A converter takes a value and gives edits, in one module for each family of kinds. `find` is the one
+way to them, and `manifests.splice` makes the edits to a text.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from kube_discovery_proxy.apis import lifecycle
-from kube_discovery_proxy.apis.names import Kind, api_version
+from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.convert import (
     admission,
@@ -20,7 +21,8 @@ from kube_discovery_proxy.convert import (
     vendors,
     workloads,
 )
-from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
+from kube_discovery_proxy.convert.vendors import KnownCrds
+from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError
 
 
 class Converter(NamedTuple):
@@ -59,6 +61,13 @@ _TABLE: list[tuple[str, str, str, Converter]] = [
         "ValidatingAdmissionPolicyBinding",
         Converter(admission.binding, ("spec.paramRef",)),
     ),
+    (
+        "admissionregistration",
+        "v1beta1",
+        "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding",
+        _SAME,
+    ),
+    ("certificates", "v1beta1", "ClusterTrustBundle", _SAME),
     ("apiextensions", "v1beta1", "CustomResourceDefinition", Converter(crds.convert, crds.FRAGILE)),
     ("apiregistration", "v1beta1", "APIService", _SAME),
     ("authentication", "v1alpha1 v1beta1", "TokenReview SelfSubjectReview", _SAME),
@@ -136,26 +145,30 @@ CONVERTERS = {
 }
 
 
-def replacement(old: Kind, target: Release) -> Kind:
-    """Find the kind to convert an old one to, or raise `RefusedError`."""
+# Why each of the other removed APIs that have a replacement has no converter, by a glob.
+NOT_CONVERTED = {
+    "*/v?alpha?/*": "an alpha API may change in any release, so its fields prove no meaning",
+    "extensions/v1beta1/PodSecurityPolicy": "its replacement has been removed too",
+    "*/PodCertificateRequest": "only a kubelet makes one",
+    "*/DeviceTaintRule": "its two versions have not been compared",
+    "*/StorageVersionMigration": "it is a request that is carried out once; make a new one",
+}
+
+
+def find(
+    old: Kind, target: Release, picks: Callable[[Kind], bool], known: KnownCrds
+) -> tuple[Kind, Converter]:
+    """Find the kind to convert an old one to, and its converter, or raise `RefusedError`."""
     if old not in lifecycle.BY_KIND:
-        if new := vendors.replacement(old):
-            return new
-        raise RefusedError("the vendor's two schemas have not been compared; see its upgrade notes")
+        kind, convert, fragile = vendors.conversion(old, picks, known)
+        return kind, Converter(convert, fragile)
     new = lifecycle.best(lifecycle.TABLE[lifecycle.BY_KIND[old]].replacement, target)
     if new is None or new not in lifecycle.served_by(target):
         raise RefusedError(f"{target} serves nothing that replaces it")
     if old not in CONVERTERS:
-        raise RefusedError(f"this version has not been compared with {new}")
-    return new
+        raise RefusedError(f"{reason(old) or 'it is another kind'}; write it as {new} by hand")
+    return new, CONVERTERS[old]
 
 
-def converter(old: Kind) -> Converter:
-    return CONVERTERS.get(old) or Converter(vendors.convert, vendors.lacking(old))
-
-
-def edits(value: Any, old: Kind, new: Kind) -> list[Edit]:
-    if "apiVersion" not in value:
-        raise RefusedError("it has no key apiVersion, spelled just so; give it that and a kind")
-    version = Set(("apiVersion",), api_version(new.group, new.version))
-    return [version, *converter(old).convert(Cursor(value), old)]
+def reason(old: Kind) -> str:
+    return next((why for glob, why in NOT_CONVERTED.items() if fnmatchcase(str(old), glob)), "")

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from kube_discovery_proxy import convert
 from kube_discovery_proxy.apis import lifecycle
-from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.apis.names import Kind, api_version
 from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.convert import Converter
+from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.manifests import pointers
 from kube_discovery_proxy.manifests.draft import Draft
-from kube_discovery_proxy.manifests.edits import Edit, RefusedError, under
+from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set, under
 from kube_discovery_proxy.manifests.objects import Object, Text
 
 
@@ -22,9 +24,29 @@ class Goal:
     target: Release
     # Whether the steps were taken that keep Helm and Flux from deleting what changes its group.
     allows_group_change: bool = False
+    known: KnownCrds = field(default_factory=KnownCrds)
+    _found: dict[Kind, tuple[Kind, Converter] | str] = field(default_factory=dict)
+
+    def converter(self, old: Kind) -> tuple[Kind, Converter]:
+        """Give what `convert.find` does, which is asked once for each kind."""
+        if old not in self._found:
+            try:
+                self._found[old] = convert.find(old, self.target, self.picks, self.known)
+            except RefusedError as error:
+                self._found[old] = str(error)
+        if isinstance(found := self._found[old], str):
+            raise RefusedError(found)
+        return found
 
     def replacement(self, old: Kind) -> Kind:
-        return convert.replacement(old, self.target)
+        return self.converter(old)[0]
+
+    def edits(self, value: Any, old: Kind) -> list[Edit]:
+        new, converter = self.converter(old)
+        if "apiVersion" not in value:
+            raise RefusedError("it has no key apiVersion, spelled just so; give it that and a kind")
+        version = Set(("apiVersion",), api_version(new.group, new.version))
+        return [version, *converter.convert(Cursor(value), old)]
 
 
 class Change(NamedTuple):
@@ -48,7 +70,7 @@ def of_object(item: Object, goal: Goal) -> Change:
     change = Change(item.line, item.title, item.kind, None, document=item.document)
     try:
         new = goal.replacement(item.kind)
-        edits = convert.edits(item.place.value, item.kind, new)
+        edits = goal.edits(item.place.value, item.kind)
         Draft(item.place.value).apply(edits)  # so that a clash refuses this object alone
     except RefusedError as error:
         return change.refused(error)

@@ -1,5 +1,6 @@
 """CustomResourceDefinition."""
 
+from kube_discovery_proxy.apis.crds import PRESERVE
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.convert import schemas
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, Remove, Set
@@ -50,7 +51,7 @@ def convert(item: Cursor, old: Kind) -> list[Edit]:
         if schema := version["schema.openAPIV3Schema"]:
             edits += schemas.convert(schema, preserves=preserves)
         elif not has_shared_schema:
-            edits.append(Set(schema.path, {"type": "object", schemas.PRESERVE: True}))
+            edits.append(Set(schema.path, {"type": "object", PRESERVE: True}))
     for key, name in _PER_VERSION.items():
         if has_shared_schema if key == "validation" else spec[key].value not in (None, []):
             edits += [edit for each in versions[1:] for edit in spec[key].copy(each[name])]

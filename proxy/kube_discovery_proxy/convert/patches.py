@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kube_discovery_proxy import convert
+from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind, api_version
 from kube_discovery_proxy.convert import ingress
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
@@ -18,8 +18,8 @@ def moved(patch: Cursor, old: Kind, new: Kind, fragile: tuple[str, ...]) -> list
     edits: list[Edit] = []
     if kind_of(patch) == old:
         edits.append(Set(patch["apiVersion"].path, api_version(new.group, new.version)))
-    if old.kind == "Ingress" and not patch["spec.backend"]:
-        return edits + convert.converter(old).convert(patch, old)  # its rules replace all rules
+    if old in lifecycle.BY_KIND and old.kind == "Ingress" and not patch["spec.backend"]:
+        return edits + ingress.convert(patch, old)  # its rules replace all rules
     check(tuple(_fields(patch, "")), fragile)
     return edits
 

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from kube_discovery_proxy.apis.crds import PRESERVE
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
-
-PRESERVE = "x-kubernetes-preserve-unknown-fields"
 
 _INT_OR_STRING = [{"type": "integer"}, {"type": "string"}]
 # A branch of anyOf, allOf, oneOf or not may only restrict values.

@@ -1,41 +1,142 @@
-"""Vendors' versions whose schemas have been compared with those of their replacements.
+"""Converting a vendor's object by its apiVersion alone, where its CRDs prove that right.
 
-Each row's source is a CRD that serves both. `lacks` has the fields that the new version does not
-have, or has with another type, default or rule. A vendor that is not here is not converted.
+An object is converted if all of these hold:
+
+1. CRDs that need no conversion webhook link the two versions.
+2. The new schema finds no flaw that the old one did not. Patches and their bases lack required
+   fields in both, so the object need not be valid.
+3. Each old default that differs is written out, and the result is judged again.
 """
 
-import csv
-from collections.abc import Iterator
-from importlib.resources import files
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from kube_discovery_proxy.apis.lifecycle import parse_kind
-from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.manifests.edits import Cursor, Edit
+from kube_discovery_proxy.apis import crds, vendors
+from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.names import Api, Kind, api_version
+from kube_discovery_proxy.apis.removals import Removal
+from kube_discovery_proxy.apis.upgrade import NO_UPGRADE, Upgrade
+from kube_discovery_proxy.convert import differences
+from kube_discovery_proxy.convert.validation import UNKNOWN, Flaw, Judged, Schema
+from kube_discovery_proxy.manifests.draft import applied
+from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
 
-_LINES = files(__package__).joinpath("vendors.tsv").read_text().splitlines()
-_ROWS = {parse_kind(row["kind"]): row for row in csv.DictReader(_LINES, delimiter="\t")}
-
-
-def replacement(old: Kind) -> Kind | None:
-    return old._replace(version=_ROWS[old]["version"]) if old in _ROWS else None
-
-
-def lacking(old: Kind) -> tuple[str, ...]:
-    return tuple(field for field in _ROWS[old]["lacks"].split(",") if field != "-")
-
-
-def convert(item: Cursor, old: Kind) -> list[Edit]:
-    for field in lacking(old):
-        for place in _places(item, field.split(".")):
-            raise place.refuse("is not the same in the new version; see the vendor's upgrade notes")
-    return []
+_NOTES = "see the vendor's upgrade notes"
+# Two schemas that an object must pass between. The old one may not be known.
+_Hop = tuple[Schema | None, Schema]
 
 
-def _places(place: Cursor, keys: list[str]) -> Iterator[Cursor]:
-    if isinstance(place.value, list) and keys:
-        for item in place:
-            yield from _places(item, keys)
-    elif place and keys:
-        yield from _places(place[keys[0]], keys[1:])
-    elif place:
-        yield place
+@dataclass(frozen=True)
+class KnownCrds:
+    """All that is known of vendors' CRDs, besides the table."""
+
+    upgrade: Upgrade = NO_UPGRADE
+    removals: Sequence[Removal] = ()
+    # It gives those of the cluster or of the work tree, and is called only if they are needed.
+    installed: Callable[[], Sequence[Definition]] = tuple
+
+    def of(self, kind: Kind) -> list[Definition]:
+        """List the CRDs of a kind, from the installed to the newest."""
+        known = (*self.installed(), *self.upgrade.definitions)
+        return [each for each in known if each.crd.kind(kind.version) == kind]
+
+
+def conversion(
+    old: Kind, picks: Callable[[Kind], bool], known: KnownCrds
+) -> tuple[Kind, Callable[[Cursor, Kind], list[Edit]], tuple[str, ...]]:
+    """Give the new kind, the function that converts to it and the fields that differ, or refuse."""
+    definitions = known.of(old)
+    table = list(vendors.hops(old))
+    listed = (each for each in known.removals if each.api.matches(*Api(*old[:2], ""), old.kind))
+    told = next((each.replacement for each in listed), "")
+    new = _replacement(old, picks, known, [kind for _, kind in table])
+    if any(each.crd.has_webhook and old.version in each.schemas for each in definitions):
+        raise RefusedError(f"only the vendor's conversion webhook can convert it; {_NOTES}")
+
+    versions = [kind for _, kind in table]
+    rows = [row for row, _ in table[: versions.index(new) + 1]] if new in versions else []
+    is_linked = _is_linked(definitions, old.version, new.version)
+    by_table = bool(rows) and all(row.differences for row in rows)
+    if not (is_linked or by_table or (told in (str(new), api_version(*new[:2])) and not rows)):
+        if rows:
+            raise RefusedError(f"no CRD converts it to {new} without a webhook; {_NOTES}")
+        raise RefusedError(
+            f"no known CRD has both {old.version} and {new.version}; add --crds for a release that "
+            "has both, or vouch for it with a `replacement` under `removals`"
+        )
+
+    before = next((d.schemas[old.version] for d in definitions if old.version in d.schemas), None)
+    after = next(
+        (d.schemas[new.version] for d in definitions[::-1] if new.version in d.schemas), None
+    )
+    if before and after:
+        found = [differences.between(before, after)]
+        hops: list[_Hop] = [(Schema(before), Schema(after))]
+    else:
+        found = [json.loads(row.differences) for row in rows]
+        hops = [*map(differences.schemas, found), *([(None, Schema(after))] if after else [])]
+    if not hops:
+        raise RefusedError(f"the schema of {new} is not known; pass its CRD with --crds")
+    fragile = tuple(field for each in found for field in differences.fragile(each))
+    return new, partial(_convert, hops), fragile
+
+
+def new_flaws(old: Judged | None, new: Judged) -> list[Flaw]:
+    """Give the flaws that a new schema brings. With no old one, a missing field proves nothing."""
+    return new.beyond(old) if old else [flaw for flaw in new.flaws if flaw.keyword != "required"]
+
+
+def _replacement(
+    old: Kind, picks: Callable[[Kind], bool], known: KnownCrds, in_table: list[Kind]
+) -> Kind:
+    """Choose the newest version that lasts, and that the installed CRDs serve already."""
+    definitions = known.of(old)
+    if target := known.upgrade.target(old.group, old.kind):
+        wanted = [old._replace(version=version) for version in target.newest_first]
+    else:
+        newer = (v for each in definitions for v in each.newest_first)
+        wanted = in_table or [
+            old._replace(version=v) for v in newer if crds.rank(v) > crds.rank(old.version)
+        ]
+    if not (wanted := [kind for kind in wanted if not picks(kind)]):
+        raise RefusedError(f"no replacement is known; pass the new CRDs with --crds, or {_NOTES}")
+    if wanted[0][::2] != old[::2]:
+        raise RefusedError(f"{wanted[0]} replaces it, which is another object; {_NOTES}")
+    installed = [each for each in definitions if each.is_installed]
+    for kind in wanted:
+        if all(kind.version in each.crd.served for each in installed):
+            return kind
+    lacking = next(each for each in installed if wanted[0].version not in each.crd.served)
+    release = vendors.first_serving(old, wanted[0]) or "a release that serves both versions"
+    raise RefusedError(
+        f"the CRD in {lacking.origin or 'the cluster'} does not serve {wanted[0].version}; "
+        f"first install {release}"
+    )
+
+
+def _is_linked(definitions: list[Definition], old: str, new: str) -> bool:
+    reached = {old}
+    for _ in definitions:
+        for each in definitions:
+            if not (each.crd.has_webhook or reached.isdisjoint(each.schemas)):
+                reached |= each.schemas.keys()
+    return new in reached
+
+
+def _convert(hops: list[_Hop], item: Cursor, old: Kind) -> list[Edit]:
+    edits: list[Edit] = []
+    for old_schema, new_schema in hops:
+        value = applied(item.value, edits)
+        before, after = old_schema.judge(value) if old_schema else None, new_schema.judge(value)
+        defaults = before.defaults.items() if before else ()
+        if written := [Set(path, v) for path, v in defaults if after.defaults.get(path) != v]:
+            # The default of a field that is gone means nothing any more.
+            tried = new_schema.judge(applied(value, [*written])).flaws
+            gone = {flaw.path for flaw in tried if flaw.keyword == UNKNOWN}
+            edits += (edit for edit in written if edit.path not in gone)
+            after = new_schema.judge(applied(item.value, edits))
+        if flaws := new_flaws(before, after):
+            raise RefusedError(f"in the new version, {flaws[0]}; {_NOTES}")
+    return edits

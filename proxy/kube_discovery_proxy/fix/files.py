@@ -13,11 +13,11 @@ from kube_discovery_proxy.check.files import STDIN, FileReader, Occurrence
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.errors import UserError
-from kube_discovery_proxy.fix import kustomizations, overlays, templates, writing
+from kube_discovery_proxy.fix import overlays, templates, writing
 from kube_discovery_proxy.fix.flux import FluxScope
 from kube_discovery_proxy.fix.overlays import Overlays
 from kube_discovery_proxy.fix.writing import Rewrite
-from kube_discovery_proxy.manifests import kustomization, splice
+from kube_discovery_proxy.manifests import kustomization, splice, walk
 from kube_discovery_proxy.manifests.edits import Cursor, RefusedError
 from kube_discovery_proxy.manifests.objects import Object, Text
 from kube_discovery_proxy.manifests.rendering import Rendered
@@ -38,7 +38,7 @@ class FileFixer:
         self.result = Fixes()
         self._reader, self._goal, self._names = reader, goal, names
         self._roots = [Path(name).resolve() for name in names if name != "-"]
-        self.trees = kustomizations.work_trees(filter(os.path.exists, self._roots))
+        self.trees = walk.work_trees(filter(os.path.exists, self._roots))
         self._in_charts: set[str] = set()
         # What each file held when it was first read. All that is decided rests on that.
         self._hashes: dict[Path, int] = {}
@@ -55,7 +55,7 @@ class FileFixer:
                 found[Path(each.source).resolve()].append(each)
         if not found:
             return
-        around = kustomizations.files_in(self.trees, kustomization.NAMES.__contains__)
+        around = walk.files_in(self.trees, kustomization.NAMES.__contains__)
         uses.read(
             [*(path.resolve() for path in reader.patching), *around],
             found,

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from kube_discovery_proxy.fix.kustomizations import Kustomizations, files_in
+from kube_discovery_proxy.fix.kustomizations import Kustomizations
 from kube_discovery_proxy.manifests.objects import Object, Text
+from kube_discovery_proxy.manifests.walk import files_in
 
 GROUP = "kustomize.toolkit.fluxcd.io"
 

@@ -1,6 +1,5 @@
 """A work tree's kustomizations, and the files that each builds. All paths are resolved ones."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -72,20 +71,3 @@ def or_empty(text: Text) -> Text:
         return text if text.roots else Text("")
     except yaml.YAMLError:
         return Text("")
-
-
-def work_trees(paths: Iterable[Path]) -> list[Path]:
-    """Find the Git work trees that hold these paths, or else take their folders."""
-    tops = set()
-    for path in paths:
-        folder = path if path.is_dir() else path.parent
-        tops.add(next((e for e in (folder, *folder.parents) if (e / ".git").exists()), folder))
-    return sorted(tops)
-
-
-def files_in(folders: Iterable[Path], wanted: Callable[[str], bool]) -> Iterator[Path]:
-    """Find the files with a wanted name."""
-    for top in folders:
-        for parent, subfolders, names in os.walk(top):
-            subfolders[:] = sorted(name for name in subfolders if name != ".git")
-            yield from (Path(parent, name) for name in sorted(filter(wanted, names)))

@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from kube_discovery_proxy import convert
 from kube_discovery_proxy.apis.names import Kind, api_version
 from kube_discovery_proxy.convert import patches
 from kube_discovery_proxy.convert.converting import Change, Goal
@@ -278,7 +277,7 @@ class Overlays:
             raise RefusedError("its object is not among the paths, or is in another version")
         results = []
         for old in objects:
-            new, fragile = self._goal.replacement(old.kind), convert.converter(old.kind).fragile
+            new, (_, fragile) = self._goal.converter(old.kind)
             fragile += _LABEL_FIELDS if old.uses_labels else ()
             patches.check(patch.fields, fragile)
             edits = {n: patches.moved(body, old.kind, new, fragile) for n, body in bodies}

@@ -18,7 +18,7 @@ import msgspec
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.errors import UserError
-from kube_discovery_proxy.fix.kustomizations import files_in
+from kube_discovery_proxy.manifests.walk import files_in
 from kube_discovery_proxy.runtime import signals
 from kube_discovery_proxy.runtime.files import write_atomically
 

@@ -16,6 +16,7 @@ from kube_discovery_proxy.kube.metadata import Metadata
 _COMPARISON_ERRORS = ("ComparisonError", "InvalidSpecError", "UnknownError")
 _NOT_COMPARED = "not compared yet"
 NO_INVENTORY = "no inventory"
+SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
 _MAX_RELEASE_NAME = 53
 
 # An object's kind, namespace and name.
@@ -54,8 +55,21 @@ class ApplicationSource(Struct, rename="camel"):
     plugin: dict[str, Any] | None = None
 
 
-class _ArgoSpec(Struct):
+class _SyncPolicy(Struct):
+    automated: dict[str, object] | None = None
+
+
+class _Annotations(Struct):
+    skip: str = field(default="", name=SKIP_RECONCILE)
+
+
+class _ArgoMetadata(Metadata):
+    annotations: _Annotations = field(default_factory=_Annotations)
+
+
+class _ArgoSpec(Struct, rename="camel"):
     project: str = ""
+    sync_policy: _SyncPolicy | None = None
     destination: _Destination = field(default_factory=_Destination)
     source: ApplicationSource = field(default_factory=ApplicationSource)
     sources: list[ApplicationSource] | None = None
@@ -133,6 +147,7 @@ class _Base(Struct):
 class Application(_Base):
     """An Application of Argo CD's."""
 
+    metadata: _ArgoMetadata
     spec: _ArgoSpec = field(default_factory=_ArgoSpec)
     status: _ArgoStatus = field(default_factory=_ArgoStatus)
 
@@ -153,6 +168,15 @@ class Application(_Base):
                 return condition.type
         compared = status.sync.status != "Unknown" and (status.sync.status or status.resources)
         return "" if compared else _NOT_COMPARED
+
+    @property
+    def is_paused(self) -> bool:
+        return self.metadata.annotations.skip == "true"
+
+    @property
+    def syncs_itself(self) -> bool:
+        automated = self.spec.sync_policy.automated if self.spec.sync_policy else None
+        return automated is not None and automated.get("enabled") is not False
 
     @property
     def renderer(self) -> Renderer:
@@ -296,4 +320,6 @@ def decode(data: bytes | msgspec.Raw, shape: type[AnyApplication]) -> AnyApplica
     try:
         return msgspec.json.decode(data, type=shape)
     except msgspec.ValidationError:
-        return shape(msgspec.json.decode(data, type=_Base).metadata)
+        metadata = msgspec.to_builtins(msgspec.json.decode(data, type=_Base))
+        bare: AnyApplication = msgspec.convert(metadata, shape)
+        return bare

@@ -15,6 +15,8 @@ from kube_discovery_proxy.manifests import tree
 from kube_discovery_proxy.manifests.edits import Cursor, Path
 from kube_discovery_proxy.manifests.tree import Node
 
+# Of one file.
+MAX_BYTES = 32 << 20
 # The keys that name an object, or lead to one.
 _NAMING = frozenset({"apiversion", "kind", "metadata", "name", "namespace", "items", "objects"})
 _IGNORE = re.compile(r"(?:^|\s)#+\s*kube-discovery-proxy:\s*ignore\b")

@@ -1,7 +1,7 @@
 """Finding the files and the charts under some paths, each once."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from fnmatch import fnmatchcase
@@ -133,3 +133,20 @@ def _found(path: Path) -> Found | None:
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
+
+
+def work_trees(paths: Iterable[Path]) -> list[Path]:
+    """Find the Git work trees that hold these paths, or else take their folders."""
+    tops = set()
+    for path in paths:
+        folder = path if path.is_dir() else path.parent
+        tops.add(next((e for e in (folder, *folder.parents) if (e / ".git").exists()), folder))
+    return sorted(tops)
+
+
+def files_in(folders: Iterable[Path], wanted: Callable[[str], bool]) -> Iterator[Path]:
+    """Find the files with a wanted name."""
+    for top in folders:
+        for parent, subfolders, names in os.walk(top):
+            subfolders[:] = sorted(name for name in subfolders if name != ".git")
+            yield from (Path(parent, name) for name in sorted(filter(wanted, names)))

@@ -15,42 +15,41 @@ from urllib.parse import quote
 import msgspec
 
 from kube_discovery_proxy.apis import crds
-from kube_discovery_proxy.apis.crds import Crd
+from kube_discovery_proxy.apis.crds import Crd, Definition
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import api_version
 from kube_discovery_proxy.apis.release import Release, reached
-from kube_discovery_proxy.check import custom_objects, uses
-from kube_discovery_proxy.check.custom_objects import Owned
+from kube_discovery_proxy.check import custom_objects, live_objects, migrating
+from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call, forbidden
+from kube_discovery_proxy.check.custom_objects import CRDS, Owned
 from kube_discovery_proxy.check.findings import Finding
 from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.check.sources import managed_fields as owners
-from kube_discovery_proxy.check.sources import stored_versions
+from kube_discovery_proxy.check.sources import owner_references, stored_versions
+from kube_discovery_proxy.convert.validation import Schema
 from kube_discovery_proxy.coverage import Gap
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.kube import lists, managed_fields
 from kube_discovery_proxy.kube.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.kube.metadata import object_name
 from kube_discovery_proxy.manifests.edits import Cursor
-from kube_discovery_proxy.migrate import migration
-from kube_discovery_proxy.migrate.migration import DRY_RUN, CallError, Item, ItemState, call
+from kube_discovery_proxy.migrate import migration, storing
+from kube_discovery_proxy.migrate.migration import MAX_PROBLEMS, Item, ItemState
 from kube_discovery_proxy.runtime.workers import for_each
 from kube_discovery_proxy.text import clip, count
 
 T = TypeVar("T")
 
-PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 AT_ONCE = 16
 # For an object that someone else keeps writing, and for a CRD that changes meanwhile.
 MAX_CONFLICTS = 30
 MAX_STARTS = 3
-# After so many objects have failed, the rest would too.
-MAX_PROBLEMS = 50
 # A write that began before the storage version moved still stores the old one. The apiserver gives
 # a write 34 s, and each member of a control plane takes a moment to hear of the move.
 SETTLE_SECONDS = 40
 # Before this release, an apply that changes only a value leaves its time in managedFields as it is.
 _TRUE_TIMES = Release(1, 25)
-_SOURCES = (stored_versions, owners)
+_SOURCES = (stored_versions, owners, owner_references)
 
 
 async def needed(inventory: Inventory) -> list[str]:
@@ -77,14 +76,14 @@ class CrdMigration:
                 if await _Attempt(self, item, await self.read(name), is_named).run():
                     return item
             except CallError as error:
-                item.refuse(f"{str(error)[0].upper()}{str(error)[1:]}.")
+                item.refuse(error.sentence)
                 return item
         item.refuse("The CRD keeps changing. Run this again once its vendor's upgrade is over.")
         return item
 
     async def read(self, name: str) -> dict[str, Any]:
         document: dict[str, Any] = await call(
-            self.inventory.upstream, "GET", f"{PATH}/{quote(name, safe='')}"
+            self.inventory.upstream, "GET", f"{CRDS}/{quote(name, safe='')}"
         )
         return document
 
@@ -94,10 +93,11 @@ class _Attempt:
         self, work: CrdMigration, item: Item, document: dict[str, Any], is_named: bool
     ) -> None:
         self._work, self._item, self._upstream = work, item, work.inventory.upstream
-        self._schemas = {v["name"]: v.get("schema") for v in document["spec"]["versions"]}
-        crd = self._crd = msgspec.convert(document, Crd)
-        # To name a CRD is to leave every older version, flagged or not.
-        older = [v for v in crd.served if is_named and crds.rank(v) < crds.rank(crd.storage)]
+        self._definition = Definition.of(document)
+        self._schemas, crd = self._definition.schemas, self._definition.crd
+        self._crd = crd
+        # A migration leaves every older version, flagged or not.
+        older = [v for v in crd.served if crds.rank(v) < crds.rank(crd.storage)]
         self._lasting = set(custom_objects.lasting(work.inventory.view, crd)) - {
             *crd.stored_before,
             *older,
@@ -116,9 +116,7 @@ class _Attempt:
         ending = custom_objects.ending(work.inventory.view, crd, crd.storage)
         # It may take one step, to a version that is only known to go later.
         if crd.storage not in crd.served or (ending and (ending.blocks or not crd.stored_before)):
-            item.refuse(
-                f"It stores {crd.storage}, which is to go. Install a release that stores another."
-            )
+            item.refuse(f"It stores {crd.storage}, which is to go. {_way_on(work.inventory, crd)}")
             return True
         if work.write and self._rewrites_all:
             await self._settle()
@@ -153,7 +151,14 @@ class _Attempt:
     async def _prove_all(self) -> None:
         """Try every write as a dry run, and see that no field would be lost."""
         crd, item = self._crd, self._item
-        await self._each(self._owned(), partial(self._rewrite, query=DRY_RUN))
+        own = self._schemas[crd.storage]
+        if self._rewrites_all and any(self._schemas.get(v, own) != own for v in crd.stored_before):
+            # The apiserver lets some flaws pass in a field that a write leaves as it is.
+            await storing.refuse_flawed(
+                self._upstream, self._definition, crd.storage, item, allows_loss=True
+            )
+        if not item.problems:
+            await self._each(self._owned(), partial(self._rewrite, query=DRY_RUN))
         for version in sorted({*self._schemas, *crd.stored_before} - {crd.storage}):
             may_be_stored = version in crd.served or version in self._written_in
             if version in crd.stored_before or (may_be_stored and item.rewritten):
@@ -162,16 +167,17 @@ class _Attempt:
             await self._trim(DRY_RUN)
 
     def _is_removed(self, versions: Iterable[str]) -> bool:
-        return any(uses.is_removed(self._work.inventory.view, self._crd.kind(v)) for v in versions)
+        endings = (custom_objects.ending(self._work.inventory.view, self._crd, v) for v in versions)
+        return any(each and each.blocks for each in endings)
 
     def _owned(self) -> AsyncIterator[Owned]:
-        return custom_objects.items(self._upstream, self._crd, self._crd.storage)
+        return custom_objects.items(self._upstream, self._crd.api(self._crd.storage))
 
     async def _prove(self, version: str) -> None:
         """A dry run in the old version answers with the object as a rewrite would leave it."""
         crd, item, work = self._crd, self._item, self._work
         if version not in crd.served:
-            is_plain = crd.spec.conversion.strategy != "Webhook"
+            is_plain = not crd.has_webhook
             if not (
                 work.allow_field_loss
                 or (is_plain and _holds(self._schemas[crd.storage], self._schemas.get(version)))
@@ -182,10 +188,7 @@ class _Attempt:
                 )
             return
 
-        async def listed() -> AsyncIterator[dict[str, Any]]:
-            async for page in lists.pages(self._upstream, lists.path_of(*crd.api(version))):
-                for each in page.items:
-                    yield msgspec.json.decode(each)
+        schema = Schema(self._schemas[version])
 
         async def check(before: dict[str, Any]) -> None:
             metadata = before["metadata"]
@@ -199,11 +202,9 @@ class _Attempt:
                 if error.status != 422:
                     raise
                 return  # it is not valid in this version, so it was not written in it
-            if not (
-                fields := ", ".join(
-                    map(clip, _lost(Cursor(before | {"metadata": None}), Cursor(after)))
-                )
-            ):
+            lost = _lost(Cursor(before | {"metadata": None}), Cursor(after))
+            lost = (each for each in lost if not live_objects.is_default(before, each.path, schema))
+            if not (fields := ", ".join(clip(str(each)) for each in lost)):
                 return
             if not work.allow_field_loss:
                 item.refuse(
@@ -217,7 +218,7 @@ class _Attempt:
             if len(item.warnings) < MAX_PROBLEMS:
                 item.warnings.append(f"{name} loses {fields}.")
 
-        await self._each(listed(), check, version)
+        await self._each(custom_objects.whole_items(self._upstream, crd, version), check, version)
 
     async def _rewrite(self, listed: Owned | dict[str, Any], query: str) -> None:
         crd, owned = self._crd, msgspec.convert(listed, Owned)
@@ -268,7 +269,7 @@ class _Attempt:
         try:
             await for_each(objects, one, AT_ONCE)
         except ForbiddenError:
-            raise migration.forbidden("list", crd.spec.group, crd.spec.names.plural) from None
+            raise forbidden("list", crd.spec.group, crd.spec.names.plural) from None
         except (GoneError, UpstreamError) as error:
             raise CallError(f"its objects could not be listed: {error}") from None
 
@@ -302,7 +303,7 @@ class _Attempt:
                 "status": {"storedVersions": [crd.storage]},
             }
             try:
-                await call(self._upstream, "PATCH", f"{PATH}/{crd.name}/status{query}", patch)
+                await call(self._upstream, "PATCH", f"{CRDS}/{crd.name}/status{query}", patch)
                 return True
             except CallError as error:
                 if error.status != 409:
@@ -331,7 +332,7 @@ class _Attempt:
                     writers or filter(None, [inventory.applications.kinds.get(kind)])
                 )
             ]
-        if self._left and crd.spec.conversion.strategy == "Webhook":
+        if self._left and crd.has_webhook:
             item.warnings.append(
                 "If its conversion webhook renames a field, that field has no owner until the next "
                 f"apply in {crd.storage}."
@@ -343,12 +344,19 @@ class _Attempt:
         return f"{collection}/{quote(metadata.name, safe='')}"
 
 
+def _way_on(inventory: Inventory, crd: Crd) -> str:
+    commands = migrating.commands(inventory, crd) if crd.storage in crd.served else []
+    if not commands:
+        return "First install a release of the vendor's that serves a newer version."
+    return f"Move that too, with `{'` and then `'.join(commands)}`."
+
+
 def _name(item: Owned | dict[str, Any]) -> str:
     metadata = msgspec.convert(item, Owned).metadata
     return object_name(metadata.namespace, metadata.name)
 
 
-def _lost(before: Cursor, after: Cursor) -> Iterator[str]:
+def _lost(before: Cursor, after: Cursor) -> Iterator[Cursor]:
     """The fields that are gone or changed. One that a default or a webhook adds is no loss."""
     if not before or before.value == after.value:
         return
@@ -363,7 +371,7 @@ def _lost(before: Cursor, after: Cursor) -> Iterator[str]:
         for pair in zip(before, after, strict=True):
             yield from _lost(*pair)
     else:
-        yield str(before)
+        yield before
 
 
 def _holds(new: Any, old: Any) -> bool:

@@ -13,6 +13,7 @@ from kube_discovery_proxy.check import release_record, uses
 from kube_discovery_proxy.check.release_record import RecordError
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
+from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.manifests import quick_look, splice
 from kube_discovery_proxy.manifests.edits import RefusedError
 from kube_discovery_proxy.manifests.objects import Text
@@ -32,11 +33,17 @@ class Regrouped(NamedTuple):
     name: str
 
 
+def is_old(view: PolicyView, kind: Kind) -> bool:
+    """Whether Helm fails on a record with this kind, now or by the target."""
+    return uses.is_removed(view, kind) or uses.is_orphan(view, kind)
+
+
 @dataclass
 class RecordConverter:
     """The converter of one release's records, which gathers what they have in common."""
 
     view: PolicyView
+    known: KnownCrds
     drop_removed: bool
     # Each kind with what it becomes, or with None if it is dropped.
     moves: set[tuple[Kind, Kind | None]] = field(default_factory=set)
@@ -46,7 +53,9 @@ class RecordConverter:
 
     def __post_init__(self) -> None:
         assert self.view.effective_target
-        self._goal = Goal(cache(partial(uses.is_removed, self.view)), self.view.effective_target)
+        self._goal = Goal(
+            cache(partial(is_old, self.view)), self.view.effective_target, known=self.known
+        )
 
     def converted(self, packed: str, *, in_secret: bool) -> str | None:
         """Give a record's new content, or None if it needs none. Raises `RefusedError`."""
@@ -73,7 +82,9 @@ class RecordConverter:
         changes = converting.of_text(text, self._goal)
         for change in changes:
             self.moves.add((change.old, change.new))
-            if change.new is None and len(text.objects) == 1 and self._is_dropped(change):
+            if len(text.objects) == 1 and self._is_dropped(change):
+                self.moves.discard((change.old, change.new))
+                self.moves.add((change.old, None))
                 return ""
             if change.new is None:
                 raise RefusedError(f"{change.old} {change.title}: {change.reason}")
@@ -91,7 +102,8 @@ class RecordConverter:
     def _is_dropped(self, change: Change) -> bool:
         """Whether to take an object out. While its kind is served, Helm must delete it."""
         use = uses.finding(self.view, change.old)
-        if change.is_reference or not use or use.replacement:
+        is_last = uses.is_orphan(self.view, change.old) or (use and not use.replacement)
+        if change.is_reference or not is_last:
             return False
         if self.view.serves(change.old) and change.old not in lifecycle.BY_KIND:
             raise RefusedError(

@@ -10,14 +10,16 @@ from urllib.parse import quote
 
 import msgspec
 
-from kube_discovery_proxy.check import helm_releases
+from kube_discovery_proxy.check import custom_objects, helm_releases
+from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call, forbidden
 from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.kube import lists
 from kube_discovery_proxy.kube.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.manifests.edits import RefusedError
 from kube_discovery_proxy.migrate import migration
-from kube_discovery_proxy.migrate.migration import DRY_RUN, CallError, Item, ItemState, call
+from kube_discovery_proxy.migrate.migration import Item, ItemState
 from kube_discovery_proxy.migrate.release_conversion import RecordConverter, Regrouped
 from kube_discovery_proxy.runtime import signals
 from kube_discovery_proxy.text import count
@@ -38,9 +40,21 @@ class _Write(NamedTuple):
     new: str
 
 
+async def known_crds(inventory: Inventory) -> KnownCrds:
+    """Read the schemas of the CRDs that some release has in an old version."""
+    revisions = (each for h in inventory.releases.values() for each in h.current + h.earlier)
+    kinds = {kind[::2] for each in revisions for kind, _ in each.objects}
+    crds = (crd for crd in inventory.crds if crd.kind("")[::2] in kinds)
+    installed = [await custom_objects.definition(inventory.upstream, crd) for crd in crds]
+    return KnownCrds(
+        inventory.view.policy.upgrade, inventory.view.policy.removals, lambda: installed
+    )
+
+
 @dataclass(frozen=True)
 class ReleaseMigration:
     inventory: Inventory
+    known: KnownCrds
     write: bool
     drop_removed: bool
     backups: Path
@@ -77,14 +91,16 @@ class _Release:
         work, item = self._work, self._item
         records, converter = (
             await self._read(),
-            RecordConverter(work.inventory.view, work.drop_removed),
+            RecordConverter(work.inventory.view, work.known, work.drop_removed),
         )
         writes = [write for record in records if (write := self._converted(converter, record))]
         if not writes:
             self._pin_backups(records if work.write else [])
             return True
         status = records[-1]["metadata"]["labels"].get("status", "")
-        if status.startswith("pending") or status == "uninstalling":
+        # An uninstall that has met a kind which is gone has failed, and stays so.
+        is_stuck = not all(work.inventory.view.serves(old) for old, _ in converter.moves)
+        if status.startswith("pending") or (status == "uninstalling" and not is_stuck):
             raise RefusedError(
                 f"its last revision is {status}; let that end or roll it back, and run this again"
             )
@@ -247,7 +263,7 @@ class _Release:
             async for page in lists.pages(self._upstream, self._path, query):
                 records += (head | msgspec.json.decode(each) for each in page.items)
         except ForbiddenError:
-            raise migration.forbidden("list", "", self._resource) from None
+            raise forbidden("list", "", self._resource) from None
         except (GoneError, UpstreamError) as error:
             raise CallError(f"its records could not be listed: {error}") from None
         return sorted(records, key=lambda record: _number(record).zfill(20))

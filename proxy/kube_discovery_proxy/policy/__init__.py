@@ -9,6 +9,7 @@ from kube_discovery_proxy.apis.names import Catalog
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.apis.removals import Removal
 from kube_discovery_proxy.apis.rules import Rule
+from kube_discovery_proxy.apis.upgrade import NO_UPGRADE, Upgrade
 
 T = TypeVar("T")
 
@@ -57,6 +58,8 @@ class Policy:
     )
     # The entries that `for_cluster` has set aside.
     elsewhere: tuple[Rule, ...] = ()
+    # What --crds and --upgrade ask about. A file says the same by `removals`.
+    upgrade: Upgrade = NO_UPGRADE
 
     @property
     def shows_helm_every_version(self) -> bool:

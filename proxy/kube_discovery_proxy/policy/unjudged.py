@@ -23,6 +23,11 @@ def past_the_table(target: Release | None) -> Iterator[Gap]:
 def gaps(view: PolicyView, seen: Collection[str]) -> Iterator[Gap]:
     """Find what would pass for an all-clear. `seen` has the groups that were found in use."""
     yield from past_the_table(view.target)
+    for key, release in view.policy.upgrade.releases.items():
+        checked = (vendors.release_number(r.checked_to) for r in vendors.TABLE if r.key == key)
+        if (last := max(checked)) and release > last:
+            message = f"The table ends at {key} {last[0]}.{last[1]}."
+            yield Gap(Source.POLICY, GapCause.PARTIAL, message, "Pass that release's --crds.")
     known = sorted({*seen, *view.catalog, *vendors.GROUPS, *lifecycle.GROUPS})
     for removal in view.policy.removals:
         if remedy := _mistake(removal.api, view, known):

@@ -205,7 +205,10 @@ class PolicyView:
 
     @cached_property
     def removals(self) -> Removals:
-        return Removals(self.policy.removals, self.catalog, self.server, self.effective_target)
+        policy = self.policy
+        return Removals(
+            policy.removals, policy.upgrade, self.catalog, self.server, self.effective_target
+        )
 
     def is_removed(self, api: Api, kind: str) -> bool:
         """Whether the target removes an API that the server is taken to have."""
@@ -246,6 +249,7 @@ class PolicyView:
             len(versions) > 1
             or group in lifecycle.GROUPS
             or group in vendors.GROUPS
+            or group in self.policy.upgrade.groups
             or any(rule.touches(group, v) for rule in self.policy.rules for v in versions)
         )
 

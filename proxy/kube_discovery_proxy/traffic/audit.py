@@ -72,7 +72,7 @@ class AuditLedger:
         if request.caller.user_agent.startswith(f"{NAME}/") and lifecycle.is_custom(
             request.info.api.group
         ):
-            return  # `migrate crds`, which reads the old version to prove that nothing is lost
+            return  # `plan` and `migrate`, which read the old version to see that nothing is lost
         # A server marks each call to a deprecated API that it serves, even for an absent object.
         gone = request.code == 404 and not deprecated and flag.deprecated_in is not None
         flag, key = flag if flag.gone == gone else replace(flag, gone=gone), hash(request.id)

@@ -72,8 +72,8 @@ def flag(
         return None
 
     replacement = _replacement(view, api, kind, row, status)
-    vendor = vendors.find(api.group, api.version, kind)
-    replacement = replacement or (vendor.replacement_for(kind) if vendor else "")
+    for _, new in () if replacement else vendors.hops(Kind(*api[:2], kind or api.resource)):
+        replacement = str(new) if new.kind != api.resource else api_version(*new[:2])
     finding = f"{clip(api_version(api.group, api.version))} {kind or clip(api.resource)} {what}"
     message = finding + (f"; use {replacement}" if replacement else "")
     return Flag(
@@ -112,6 +112,10 @@ def _announced(view: PolicyView, api: Api, warned: Lifecycle | None) -> Lifecycl
 def _replacement(view: PolicyView, api: Api, kind: str, row: Lifecycle, status: Status) -> str:
     if (removal := view.removals.entry(api, kind)) and removal.replacement:
         return _vendor_replacement(removal, kind)
+
+    dropped = view.policy.upgrade.drops(api.group, api.version, kind or api.resource)
+    if dropped and dropped.replacements:
+        return str(next(filter(view.serves, dropped.replacements), dropped.replacements[0]))
 
     named = lifecycle.best(row.replacement, view.effective_target)
     group, new_kind = (named.group, named.kind) if named else (api.group, kind)

@@ -2,19 +2,36 @@
 
 from collections.abc import AsyncIterator
 
+from kube_discovery_proxy.apis.lifecycle import parse_kind
+from kube_discovery_proxy.apis.removals import Remover
 from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.findings import Evidence, Note
+from kube_discovery_proxy.check.findings import Evidence, Note, Problem, Step
 from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.coverage import Gap, GapCause, Source
+
+_FIX = "Run `fix` as below in a clone of each repository, push the change, and let it sync."
+_FIX_BY_HAND = "Run `fix` with the same --crds in a clone of each repository, and let that sync."
 
 
 async def find(inventory: Inventory) -> AsyncIterator[Evidence]:
     applications = inventory.applications
+    view, invocation, findings = inventory.view, inventory.invocation, []
     for kind, places in sorted(applications.places.items()):
-        if places and (found := uses.finding(inventory.view, kind, inventory.deprecated)):
+        if places and (found := uses.finding(view, kind, inventory.deprecated)):
             found.places = places
-            for each in (found, *uses.install_first(inventory.view, found)):
-                yield each
+            findings += [found, *uses.install_first(view, found)]
+    movable = [each for each in findings if each.status is Problem.REMOVED and each.replacement]
+    kinds = {parse_kind(each.api)[::2] for each in movable}
+    names = [crd.name for crd in inventory.crds if crd.kind("")[::2] in kinds]
+    by_target = any(each.removed_by == Remover.KUBERNETES for each in movable)
+    for each in (each for each in movable if each.step is Step.MOVE_WRITERS):
+        if invocation.has_piped_crds:
+            each.advice = f"{each.advice} {_FIX_BY_HAND}".strip()
+        else:
+            each.advice = f"{each.advice} {_FIX}".strip()
+            each.commands = [invocation.fix(view.effective_target if by_target else None, names)]
+    for each in findings:
+        yield each
     if applications.remote:
         yield Note(f"Applications for other clusters were skipped: {applications.remote}.")
     if applications.named:

@@ -17,7 +17,7 @@ async def find(inventory: Inventory) -> AsyncIterator[Evidence]:
             if version.resources is not None or policy.excluding(group, version.name):
                 continue
             message = f"{api_version(group, version.name)}: its discovery did not answer."
-            if is_listed or group in lifecycle.GROUPS or group in vendors.GROUPS:
+            if is_listed or group in lifecycle.GROUPS | vendors.GROUPS | policy.upgrade.groups:
                 remedy = "Mend or delete its APIService."
                 yield Gap(Source.DISCOVERY, GapCause.FAILED, message, remedy)
             else:

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator
 
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.apis.removals import Remover
 from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.findings import Evidence, Place, Problem
+from kube_discovery_proxy.check.findings import Evidence, Finding, Place, Problem, Step
 from kube_discovery_proxy.check.inventory import Inventory
 
 _STORED_MANIFEST = (
@@ -29,6 +30,20 @@ async def find(inventory: Inventory) -> AsyncIterator[Evidence]:
         for kind, title in dict.fromkeys(o for each in release.current for o in each.objects):
             places[kind].append(Place(object=title, release="/".join(name)))
     for kind in sorted(places):
+        if uses.is_orphan(view, kind):
+            yield Finding(
+                api=str(kind),
+                status=Problem.REMOVED,
+                removed_by=Remover.VENDOR,
+                blocks=True,
+                step=Step.MOVE_WRITERS,
+                action=f"Take {kind} out of Helm's records",
+                message="Its CRD is gone, so `helm upgrade` of these releases fails.",
+                advice="If the CRD is not to come back, run this and take it out of the chart.",
+                commands=[inventory.invocation.migrate_releases(view.target, "--drop-removed")],
+                places=places[kind],
+            )
+            continue
         if not (found := uses.finding(view.for_helm, kind, inventory.deprecated)):
             continue
         found.places, first = places[kind], list(uses.install_first(view, found))

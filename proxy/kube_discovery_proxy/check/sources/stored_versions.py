@@ -2,9 +2,14 @@
 
 from collections.abc import AsyncIterator
 
-from kube_discovery_proxy.check import custom_objects, uses
+from kube_discovery_proxy.check import custom_objects, migrating, uses
 from kube_discovery_proxy.check.findings import Evidence, Step
 from kube_discovery_proxy.check.inventory import Inventory
+
+_STORES_OLD = (
+    "The installed release still stores the old version, so this moves the storage version too. Do "
+    "not apply that release's CRDs again afterwards, since that would move it back."
+)
 
 
 async def find(inventory: Inventory) -> AsyncIterator[Evidence]:
@@ -17,8 +22,11 @@ async def find(inventory: Inventory) -> AsyncIterator[Evidence]:
                 yield each
             found.step, found.action = Step.MIGRATE, f"Migrate {crd.name} off {version}"
             found.message += " The CRD cannot drop it while status.storedVersions holds it."
-            if version != crd.storage:
-                found.commands = [inventory.invocation.migrate_crd(crd.name)]
-            else:
-                found.advice = "Install a release of the vendor's that stores a newer version."
+            found.commands = migrating.commands(inventory, crd)
+            if not found.commands:
+                found.advice = (
+                    "First install a release of the vendor's that serves a newer version."
+                )
+            elif "--store" in found.commands[-1]:
+                found.advice = _STORES_OLD
             yield found

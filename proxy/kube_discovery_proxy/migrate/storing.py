@@ -1,0 +1,76 @@
+"""Moving a CRD's storage version, where its vendor leaves that to the user."""
+
+from typing import Any
+from urllib.parse import quote
+
+from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.check import custom_objects, live_objects
+from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call, forbidden
+from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.convert.validation import UNKNOWN, Schema
+from kube_discovery_proxy.kube.client import Upstream
+from kube_discovery_proxy.kube.lists import ForbiddenError
+from kube_discovery_proxy.migrate.migration import MAX_PROBLEMS, Item, ItemState
+from kube_discovery_proxy.text import clip
+
+
+async def store(
+    inventory: Inventory, name: str, version: str, *, write: bool, allows_loss: bool
+) -> Item:
+    """Make this the storage version, once every object fits it.
+
+    From then on any write stores an object in it, and erases the fields that it lacks.
+    """
+    item, upstream = Item(name), inventory.upstream
+    path = f"{custom_objects.CRDS}/{quote(name, safe='')}"
+    try:
+        document = await call(upstream, "GET", path)
+        crd = (definition := Definition.of(document)).crd
+        if version not in crd.served:
+            item.refuse(
+                f"It does not serve {clip(version)}. Choose one of {', '.join(crd.served)}."
+            )
+        if item.problems or crd.storage == version:
+            return item
+        for holder in (each for each in inventory.applications.holders[name] if each.is_active):
+            pause = holder.command(inventory.invocation, pause=True)
+            item.refuse(f"{holder.title} would move it back. Pause that with `{pause}`.")
+        await refuse_flawed(upstream, definition, version, item, allows_loss=allows_loss)
+        if not item.problems:
+            await call(
+                upstream, "PATCH", path + ("" if write else DRY_RUN), _storing(document, version)
+            )
+            item.state = ItemState.MIGRATED if write else ItemState.WOULD_MIGRATE
+            item.summary = f"Its storage version and its objects, from {crd.storage} to {version}."
+            ending = custom_objects.ending(inventory.view, crd, crd.storage)
+            item.blocks = bool(ending and ending.blocks)
+    except CallError as error:
+        item.refuse(error.sentence)
+    return item
+
+
+async def refuse_flawed(
+    upstream: Upstream, definition: Definition, version: str, item: Item, *, allows_loss: bool
+) -> None:
+    """Refuse the migration for each object that this version finds invalid, or would prune."""
+    crd, schema = definition.crd, Schema(definition.schemas[version])
+    try:
+        async for each in live_objects.judged(upstream, definition, version, schema):
+            flaws = [flaw for flaw in each.new if not (allows_loss and flaw.keyword == UNKNOWN)]
+            if flaws and len(item.problems) < MAX_PROBLEMS:
+                item.refuse(
+                    f"{each.title} does not fit {version}: {'; '.join(map(str, flaws[:5]))}. "
+                    "Change that where the object is written, and run this again."
+                )
+    except ForbiddenError:
+        raise forbidden("list", crd.spec.group, crd.spec.names.plural) from None
+    except custom_objects.LIST_ERRORS as error:
+        raise CallError(f"its objects could not be listed: {error}") from None
+
+
+def _storing(document: dict[str, Any], version: str) -> dict[str, Any]:
+    versions = [
+        each | {"storage": each["name"] == version} for each in document["spec"]["versions"]
+    ]
+    metadata = {"resourceVersion": document["metadata"]["resourceVersion"]}
+    return {"metadata": metadata, "spec": {"versions": versions}}

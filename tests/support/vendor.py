@@ -1,0 +1,82 @@
+"""A vendor's small CRDs, and a user who follows `plan`'s steps to the letter."""
+
+import json
+import re
+
+from tests.support.argo import GROUP
+from tests.support.clients import cli, shell
+from tests.support.manifests import crd
+
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+
+
+def version(name, required=(), served=True, rules=(), **fields):
+    """A version whose spec has just these fields."""
+    spec = {"type": "object", "properties": {"size": NUMBER, **fields}}
+    spec |= {"required": list(required)} if required else {}
+    spec |= {"x-kubernetes-validations": list(rules)} if rules else {}
+    schema = {"type": "object", "properties": {"spec": spec}}
+    return {"name": name, "served": served, "schema": {"openAPIV3Schema": schema}}
+
+
+def release(folder, *definitions):
+    """Write CRDs into a folder. Each is a document, or the arguments of `crd`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for each in definitions:
+        document = each if isinstance(each, dict) else crd(*each)
+        (folder / f"{document['metadata']['name']}.json").write_text(json.dumps(document))
+    return folder
+
+
+def steps(table):
+    """The commands that a plan prints under each of its steps."""
+    sections = re.findall(r"^Step (\d):.*\n((?: .*\n)*)", table, re.MULTILINE)
+    commands = r"^    ((?:kubectl|kube-discovery-proxy) .*)"
+    return {int(number): re.findall(commands, text, re.MULTILINE) for number, text in sections}
+
+
+class Follower:
+    """Argo CD's application `crds` has the vendor's CRDs, and `shop` has the objects."""
+
+    def __init__(self, argo, by_hand=lambda table: None):
+        self.argo, self.by_hand = argo, by_hand
+        self.tables = []
+
+    def start(self, first, files):
+        for name in ("crds", "shop"):
+            self.argo.push(self._files(first) if name == "crds" else files)
+            self.argo.add(name)
+            change = {"spec": {"syncPolicy": {"syncOptions": ["ServerSideApply=true"]}}}
+            self.argo.sandbox.request("PATCH", f"{GROUP}/applications/{name}", change)
+            self.argo.sync(name)
+
+    def plan(self, goal, code):
+        flags = f"--kubeconfig={self.argo.sandbox.kubeconfig('direct')}", f"--crds={goal}"
+        self.tables.append(cli("plan", *flags, code=code).stdout)
+        return steps(self.tables[-1])
+
+    def upgrade(self, goal, between=None):
+        """Take the steps to a release, and give their numbers in turn."""
+        argo, taken = self.argo, []
+        while (due := self.plan(goal, code=(0, 3))) and (number := min(due)) < 5:
+            assert taken.count(number) < 2, self.tables[-1]
+            taken.append(number)
+            if number == 1:
+                assert list(due) == [1]
+                taken += self.upgrade(between)
+                continue
+            self.by_hand(self.tables[-1])
+            for command in due[number]:
+                shell(command, cwd=argo.repository, code=(0, 3) if number == 2 else 0)
+            if number < 4:
+                argo.push({})
+                argo.sync("crds", "shop")
+        old = {f"crds/{path.name}": None for path in (argo.repository / "crds").iterdir()}
+        argo.push(old | self._files(goal))
+        for command in due[5]:
+            shell(command)
+        argo.sync("crds", "shop")
+        return [*taken, 5]
+
+    def _files(self, folder):
+        return {f"crds/{path.name}": path.read_text() for path in folder.iterdir()}
