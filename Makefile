@@ -13,7 +13,7 @@ test: install
 test-quick: install
 	$(BIN)/pytest -n 3 -m "not slow" $(ARGS)
 
-# Needs root, and the programs that docs/architecture.md names.
+# Needs root, and the programs that CONTRIBUTING.md names.
 test-pod: install
 	$(BIN)/pytest tests/pod $(ARGS)
 

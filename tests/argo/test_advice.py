@@ -113,8 +113,9 @@ def test_the_printed_policy_suits_what_comes_later_too(argo, serve, tmp_path):
     argo.add("first")
     with argo.controller(cluster.kubeconfig("direct")):
         argo.sync("first")
-    policy.write_text(plan(argo, "--charts", "-oconfig", command=cli, env=with_helm()).stdout)
-    plan(argo, f"--config={policy}", "--charts", env=with_helm())
+    today = "--charts", "-t1.21"  # 1.22 itself would take the chart's object away
+    policy.write_text(plan(argo, *today, "-oconfig", command=cli, env=with_helm()).stdout)
+    plan(argo, f"--config={policy}", *today, env=with_helm())
 
     calls, proxy = Calls(cluster), serve(cluster, f"--config={policy}")
     with argo.controller(proxy.kubeconfig):

@@ -17,6 +17,7 @@ PARTS += [
     finding.releases,
     finding.awkward_inputs,
     finding.migrate,
+    finding.new_crds,
 ]
 PARTS += [fleet.secrets, argo.argo_start, argo.argo_start_with_new_crds, argo.hanging_webhook]
 

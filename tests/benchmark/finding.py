@@ -15,6 +15,7 @@ from tests.benchmark import discovery, routes, table
 from tests.benchmark.routes import RELEASE
 from tests.support.clients import PROXY, chart, connection, with_helm
 from tests.support.manifests import CRDS, NEW_INGRESS, OLD_INGRESS, config_map, crd, create, install
+from tests.support.vendor import TEXT, release, version
 from tests.support.webhook import widget
 
 
@@ -74,8 +75,8 @@ async def audit_log():
 async def releases():
     """Each has 100 objects, one of them in a removed version, and 50 kB of chart."""
     manifest = "---".join([OLD_INGRESS, *[NEW_INGRESS] * 99])
-    release = {"manifest": manifest, "chart": random.Random(0).randbytes(25_000).hex()}
-    stored = base64.b64encode(gzip.compress(json.dumps(release).encode())).decode()
+    record = {"manifest": manifest, "chart": random.Random(0).randbytes(25_000).hex()}
+    stored = base64.b64encode(gzip.compress(json.dumps(record).encode())).decode()
     with Sandbox(RELEASE, audit=False) as cluster:
         for n in range(2000):
             labels = {"owner": "helm", "name": f"r{n}", "version": "1", "status": "deployed"}
@@ -164,3 +165,28 @@ async def migrate():
     what = "`migrate crds` of 20,000 objects, s (target: `kubectl get` into `kubectl replace`)"
     table.limited(what, None, seconds, theirs)
     table.limited("The same: peak MiB", None, peak, 100)
+
+
+async def new_crds():
+    """Each CRD has 200 fields, and each object sets 20 of them. Its new release drops v1beta1."""
+    fields = {
+        f"field{n}": TEXT | {"pattern": "^[a-z]+$", "description": "x" * 500} for n in range(200)
+    }
+    stable, beta = version("v1", **fields), version("v1beta1", **fields)
+    spec = dict.fromkeys(list(fields)[:20], "x" * 40)
+    with Sandbox(RELEASE, audit=False) as cluster:
+        config, folder = cluster.kubeconfig(), cluster.directory / "new"
+        with connection(config) as (link, token):
+            for group in (f"g{n}.ex.io" for n in range(100)):
+                install(cluster, group, "Widget", beta, stable)
+                release(folder, (group, "Widget", stable))
+                path = f"/apis/{group}/v1beta1/namespaces/default/widgets"
+                for n in range(200):
+                    body = json.dumps(widget(f"w{n}", group=group, **spec))
+                    link.request("POST", path, body, token | {"Content-Type": "application/json"})
+                    link.getresponse().read()
+        command = [PROXY, "plan", f"--kubeconfig={config}", f"--crds={folder}"]
+        code, seconds, peak = routes.measured(command, cluster.directory / "log")
+    assert code == 3
+    table.limited("`plan --crds` with 100 CRDs and 20,000 objects, s", None, seconds, 60)
+    table.limited("The same: peak MiB", None, peak, 200)

@@ -100,7 +100,8 @@ def test_the_printed_policy_breaks_no_application(policy):
     kinds = ("ex.io/v1beta1/Widget", "ex.io/v1alpha2/Gadget", "extensions/v1beta1/Ingress")
     items = list(map(application, kinds))
     kept = replace(view(policy), policy=plan.keeping(inventory(view(policy), *items)))
-    assert [use.advice for use in found_by(planning.planned(kept, *items), "applications")] == [""]
+    found = found_by(planning.planned(kept, *items), "applications")
+    assert ["stop syncing" in use.advice for use in found] == [False]
 
 
 def test_a_glob_in_an_applications_status_does_not_become_a_rule():

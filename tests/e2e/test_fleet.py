@@ -278,7 +278,8 @@ def test_a_cluster_that_cannot_be_reached_is_named_and_harms_no_other(hub, spoke
     }
     assert "unknown authority; set caData in the Secret untrusted" in found["untrusted"]["remedy"]
     assert metric(proxy, "cluster_unreachable", remote_cluster="down", cause="connect") == 1
-    assert max(map(len, cli("report", "--url", proxy.metrics_url).stdout.splitlines())) <= 80
+    table = cli("report", "--url", proxy.metrics_url, code=4).stdout
+    assert max(map(len, table.splitlines())) <= 80
 
 
 def test_a_cluster_that_is_limited_to_a_namespace(hub, spoke, serve):

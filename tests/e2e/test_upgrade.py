@@ -149,7 +149,7 @@ def test_from_a_blocked_upgrade_to_a_finished_one(serve):
 
         apply(cluster, NEW_INGRESS, kubeconfig=keeping.kubeconfig)
         apply(cluster, application("store", "networking.k8s.io/v1/Ingress/shop"))
-        assert "Someone has called 1 API" in cli(*plan).stdout  # by the apiserver's own count
+        assert "someone has called extensions/v1beta1/ingresses" in cli_json(*plan)["notes"][0]
         restarted = serve(cluster, "--keep-in-use")
         assert not audit.removed_in(audit.sweep(cluster, restarted.kubeconfig, "proxied"), "1.22")
 

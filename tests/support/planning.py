@@ -23,8 +23,9 @@ def inventory(view, *items, crds=(), metrics="apiserver_up 1"):
     """An item is an application, or the JSON of one of Argo CD's. Every other list is empty."""
 
     async def get(path, *_):
-        empty = json.dumps({"metadata": {}, "items": []})
-        return Answer(200, Headers(), (metrics if path == "/metrics" else empty).encode())
+        named = (each for each in crds if path.endswith(f"/{each['metadata']['name']}"))
+        body = json.dumps(next(named, {"metadata": {}, "items": []}))
+        return Answer(200, Headers(), (metrics if path == "/metrics" else body).encode())
 
     applications = Applications(ClusterNames.local(URL), lambda kind: True)
     applications.add(msgspec.convert(i, Application) if isinstance(i, dict) else i for i in items)

@@ -173,11 +173,13 @@ class Cluster:
             list_failing=self.notices.failing,
             stuck_applications=self.notices.stuck,
             remote_cluster=self.title,
-            remote_clusters=self.remote_reports(),
+            remote_clusters=(remotes := self.remote_reports()),
             unreachable=self.health.cause,
             remedy=str(self.health.problem or ""),
             cluster=self.upstream.endpoint.url,
-            not_swept=self.is_swept is False,
+            # A cluster Secret may name this very apiserver, and its sweep then comes that way.
+            not_swept=self.is_swept is False
+            and all(r.is_elsewhere or r.cluster != self.upstream.endpoint.url for r in remotes),
             has_applications=self.has_applications(self.names),
         ).concluded()
 
