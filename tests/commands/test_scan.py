@@ -63,23 +63,26 @@ def test_the_whole_table(tmp_path):
     )
     assert cli(*SCAN, ".", "-", input=OLD_INGRESS, code=3).stdout == (
         """\
-Blocked: 1 object to fix.
-  2 files of manifests read, for 1.22.
+Blocked: 1 thing to fix for 1.22, and vendors have removed 1 API in these files.
+  Read: 2 files.
+
+Step 2: Move what writes the old version
+  Rewrite extensions/v1beta1/Ingress as networking.k8s.io/v1/Ingress
+    extensions/v1beta1 Ingress is removed in v1.22.
+    - stdin:2 shop
   `fix`, with the same arguments, prints a diff that rewrites them.
 
-Rewrite extensions/v1beta1/Ingress as networking.k8s.io/v1/Ingress
-  extensions/v1beta1 Ingress is removed in v1.22.
-  - stdin:2 shop
-
-Later: rewrite batch/v1beta1/CronJob as batch/v1/CronJob
-  batch/v1beta1 CronJob is deprecated, and 1.25 removes it.
-  - a.yml:3 n/c
-
-Later: rewrite external-secrets.io/v1beta1/SecretStore as
-external-secrets.io/v1/SecretStore
-  external-secrets.io/v1beta1 SecretStore is deprecated, and external-secrets
-  0.17 removes it.
-  - a.yml:1 s
+Later, since these do not block
+  Rewrite batch/v1beta1/CronJob as batch/v1/CronJob
+    batch/v1beta1 CronJob is deprecated, and 1.25 removes it.
+    - a.yml:3 n/c
+  Rewrite external-secrets.io/v1beta1/SecretStore as
+    external-secrets.io/v1/SecretStore
+    external-secrets.io/v1beta1 SecretStore is deprecated, and external-secrets
+    0.17 removes it.
+    - a.yml:1 s
+  A vendor's removal blocks once you ask about its release:
+    kube-discovery-proxy scan . - --upgrade=external-secrets=0.17
 
 Not read
   - broken.yaml:3:1: not valid YAML: did not find expected node content; indent

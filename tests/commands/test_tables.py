@@ -35,21 +35,16 @@ def test_a_plan(capsys):
     planning.show(planning.planned(view("keepInUse: true"), *items))
     assert capsys.readouterr().out == (
         """\
-Blocked: 1 thing to fix for the upgrade from 1.21 to 1.22.
-  1 application read, in mode preferred. See also "Not read" below.
+Blocked: 1 thing to fix for the upgrade to 1.22.
+  Read: 1 application.
 
-Rewrite extensions/v1beta1/Ingress as networking.k8s.io/v1/Ingress
-  extensions/v1beta1 Ingress is removed in v1.22.
-  APPLICATION        OBJECTS
-  Application /shop  default/web
-
-Why discovery shows more than the mode asks
-  - Every version stays, because the status of Application /new
-    (ComparisonError) does not tell what it uses. Mend the application or delete
-    it. This ends once it is compared without error.
-  - extensions/v1beta1/Ingress is listed and watched, because Application /shop
-    uses it. Sync it as networking.k8s.io/v1/Ingress, and then restart the
-    controller's pod.
+Step 2: Move what writes the old version
+  Rewrite extensions/v1beta1/Ingress as networking.k8s.io/v1/Ingress
+    extensions/v1beta1 Ingress is removed in v1.22.
+    - Application /shop: default/web
+  Run `fix` as below in a clone of each repository, push the change, and let it
+  sync.
+    kube-discovery-proxy fix -t 1.22 --write .
 
 Discovery does not change.
 
@@ -57,9 +52,15 @@ Not read
   - Application /new: its status does not tell what it uses (ComparisonError).
     Mend the application or delete it.
 
-What a plan cannot see
-  - Hooks that are neither live nor in the last sync: an application's status
-    does not list them.
+Notes
+  - Hooks that are neither live nor in the last sync were not seen, since an
+    application's status does not list them.
+  - Every version stays, because the status of Application /new
+    (ComparisonError) does not tell what it uses. Mend the application or delete
+    it. This ends once it is compared without error.
+  - extensions/v1beta1/Ingress is listed and watched, because Application /shop
+    uses it. Sync it as networking.k8s.io/v1/Ingress, and then restart the
+    controller's pod.
 """
     )
 
@@ -73,15 +74,11 @@ def test_hundreds_of_changes_leave_the_verdict_in_sight(capsys):
     assert capsys.readouterr().out.replace(changes, "CHANGES\n") == (
         """\
 No API blocks the upgrade to 1.22; nodes, fields and features were not judged.
-  0 applications read, in mode preferred.
+  Read: 0 applications.
 
 What changes in discovery
 CHANGES
   And 270 more; -o json lists all.
-
-What a plan cannot see
-  - Hooks that are neither live nor in the last sync: an application's status
-    does not list them.
 """
     )
 

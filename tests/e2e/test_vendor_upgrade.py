@@ -10,6 +10,7 @@ import yaml
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import chart, cli, cli_json, helm, shell
 from tests.support.manifests import CRDS, apply, config_map, crd, create, custom
+from tests.support.meddling import killed_at
 from tests.support.planning import found_by
 from tests.support.vendor import NUMBER, TEXT, release, steps, version
 
@@ -217,3 +218,15 @@ def test_an_uninstall_that_has_failed_on_a_removed_version_can_be_finished(vendo
     shell(found["commands"][0])
     helm(config, "uninstall", "stuck", **older)
     assert cluster.kubectl("get", vendor.name, "-oname").stdout == ""
+
+
+def test_the_storage_version_moves_only_after_what_it_would_erase_is_saved(vendor, tmp_path):
+    vendor.installs(BETA, version("v1"))
+    vendor.apply("a", "v1beta1", size=1, old="kept")
+    command = "migrate", "crds", vendor.name, "--store=v1", "--write", vendor.flag
+    (item,) = cli_json(*command, code=3)["items"]
+    assert "spec.old is not in the schema" in item["problems"][0]
+    flags = "--allow-field-loss", f"--backup-dir={tmp_path}/saved"
+    assert killed_at(vendor.cluster, tmp_path, 1, *command[:-1], *flags)
+    (saved,) = (tmp_path / "saved").rglob("*.json")
+    assert json.loads(saved.read_text())["spec"]["old"] == "kept"

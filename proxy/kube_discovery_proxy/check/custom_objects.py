@@ -56,6 +56,8 @@ def ending(view: PolicyView, crd: Crd, version: str) -> Finding | None:
     is_listed = version in [each.name for each in crd.spec.versions]
     if is_listed and not view.is_removed(crd.api(version), crd.spec.names.kind):
         found.status, found.blocks = Problem.DEPRECATED, False
+    elif view.policy.upgrade:  # that the release drops it goes without saying
+        found.message = ""
     return found
 
 

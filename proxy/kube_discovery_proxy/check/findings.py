@@ -108,7 +108,7 @@ class Result:
                 self.coverage.notes.append(each.text)
                 self._has_deprecation |= each.is_deprecation
             elif not any(_is_same_install(each, other) for other in self.findings):
-                each.source = source
+                each.source, each.message = source, each.message.strip()
                 self.findings.append(each)
         self.findings.sort(key=lambda each: (not each.blocks, each.step))
 

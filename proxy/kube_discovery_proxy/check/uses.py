@@ -86,9 +86,9 @@ def install_first(view: PolicyView, found: Finding) -> Iterator[Finding]:
             replacement=found.replacement,
             blocks=True,
             step=Step.INSTALL_BOTH,
-            action=f"Get a version to move {old} to",
-            message=f"This cluster does not serve {new if new != old else 'a newer one'}."
-            + f" {since} serves both." * bool(since),
+            action=f"Get {new if new != old else 'a newer version'} served, beside {old.version}"
+            + f" of {old.kind}" * (new == old),
+            message=f"{since} serves both." if since else "This cluster does not serve that yet.",
             advice=_INSTALL_BOTH,
         )
 

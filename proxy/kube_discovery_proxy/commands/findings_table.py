@@ -84,14 +84,21 @@ def _verdict(screen: Screen, result: Result) -> None:
 
 def _findings(screen: Screen, findings: list[Finding]) -> None:
     """Show some findings, and then their advice and their commands, each once."""
-    for each in findings:
+    for each, following in zip(findings, [*findings[1:], None], strict=True):
         screen.subheading(each.action)
-        screen.line(each.message, indent=4)
+        if each.places or not following or following.message != each.message:
+            screen.line(each.message, indent=4)
         screen.items(_places(each.places), indent=4)
     for advice in dict.fromkeys(each.advice for each in findings if each.advice):
         screen.line(advice)
-    for command in invocation.joined(c for each in findings for c in each.commands):
-        screen.command(command)
+        own = (each for each in findings if each.advice == advice and each.step != Step.MIGRATE)
+        for command in dict.fromkeys(command for each in own for command in each.commands):
+            screen.command(command)
+    migrations = (each for each in findings if each.step == Step.MIGRATE)
+    if commands := invocation.joined(command for each in migrations for command in each.commands):
+        screen.line("Run:")
+        for command in commands:
+            screen.command(command)
 
 
 def _places(places: Sequence[Place]) -> list[str]:

@@ -72,7 +72,7 @@ def crds(names: tuple[str, ...], **flags: Any) -> int:
         items = {name: Item(name) for name in chosen}
         for name in items if store else ():  # all of them first, so that it waits only once
             items[name] = await storing.store(
-                inventory, name, store, write=write, allows_loss=allows
+                inventory, name, store, backups if allows else None, write=write
             )
         with progress("Migrating objects") as advance:
             run = CrdMigration(inventory, write, allows, backups, advance, _say).run

@@ -153,9 +153,10 @@ class _Attempt:
         crd, item = self._crd, self._item
         own = self._schemas[crd.storage]
         if self._rewrites_all and any(self._schemas.get(v, own) != own for v in crd.stored_before):
-            # The apiserver lets some flaws pass in a field that a write leaves as it is.
+            # The apiserver lets some flaws pass in a field that a write leaves as it is. A loss is
+            # left to `_prove`.
             await storing.refuse_flawed(
-                self._upstream, self._definition, crd.storage, item, allows_loss=True
+                self._upstream, self._definition, crd.storage, item, lambda each: None
             )
         if not item.problems:
             await self._each(self._owned(), partial(self._rewrite, query=DRY_RUN))

@@ -1,14 +1,15 @@
 """The sources of `plan`'s findings. Each is a module with `async def find(inventory)`."""
 
-# The charts come first, since they can show that an application moves by itself.
+# Within a step, findings keep this order: an object must fit its schema, and Helm's record must be
+# mended, before a manifest is rewritten. The charts can show that an application moves by itself.
 NAMES = (
     "charts",
-    "applications",
+    "schemas",
     "helm_releases",
+    "applications",
     "helm_history",
     "sweeps",
     "request_counts",
-    "schemas",
     "admission",
     "stored_versions",
     "managed_fields",

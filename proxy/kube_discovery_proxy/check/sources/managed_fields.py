@@ -61,7 +61,7 @@ async def _of_crd(inventory: Inventory, crd: Crd) -> AsyncIterator[Finding]:
             found.places = [Place(object=name, last_writer=writer) for name, writer in named]
             found.step, found.action = Step.MIGRATE, f"Repair the managedFields of {crd.name}"
             found.message += (
-                f" Those of {count(len(objects), 'object')} name it, so server-side apply "
+                f" Those of {count(len(objects), 'object')} name {version}, so server-side apply "
                 f"{'fails' if is_gone else fails}."
             )
             found.advice, found.commands = _WRITERS_FIRST, migrating.commands(inventory, crd)

@@ -35,8 +35,8 @@ async def find(inventory: Inventory) -> AsyncIterator[Evidence]:
         found.step, found.places = Step.MIGRATE, places[kind][:MAX_NAMED]
         found.action = f"Move the ownerReferences that name {kind}"
         found.message += (
-            f" Without it, {count(len(places[kind]), 'object')} would never be collected, and a "
-            "foreground delete of the owner would hang."
+            f" Without {kind.version}, {count(len(places[kind]), 'object')} would never be "
+            "collected, and a foreground delete of the owner would hang."
         )
         found.commands = migrating.commands(inventory, crd)
         yield found

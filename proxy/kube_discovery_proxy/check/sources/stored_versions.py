@@ -21,7 +21,7 @@ async def find(inventory: Inventory) -> AsyncIterator[Evidence]:
             for each in uses.install_first(view, found):
                 yield each
             found.step, found.action = Step.MIGRATE, f"Migrate {crd.name} off {version}"
-            found.message += " The CRD cannot drop it while status.storedVersions holds it."
+            found.message += " The CRD cannot drop a version that status.storedVersions holds."
             found.commands = migrating.commands(inventory, crd)
             if not found.commands:
                 found.advice = (
