@@ -70,6 +70,8 @@ def rows_of(name, releases):
             links = [e for e in history.values() if {version, new.version} <= e.schemas.keys()]
             if links and not links[-1].crd.has_webhook:
                 found = differences.between(before.schemas[version], after.schemas[new.version])
+                for earlier in (history[n].schemas[version] for n in reversed(serving)):
+                    found = once_allowed(earlier, after.schemas[new.version]) | found
                 found = json.dumps(found, separators=(",", ":"), sort_keys=True)
         elif same := [e for e in releases[removed_in].values() if e.crd.kind("")[2] == kind.kind]:
             new = same[0].crd.kind(same[0].newest_first[0])
@@ -78,6 +80,17 @@ def rows_of(name, releases):
         yield VendorRemoval(
             "", str(kind), plural, removed_in, replacement, since, numbers[-1], "", found
         )
+
+
+def once_allowed(old, new):
+    """Find the fields and the values that an earlier release took, and the new version does not."""
+    found = {}
+    for field, (before, after) in differences.between(old, new).items():
+        if before is not None and after is None:
+            found[field] = before, after
+        elif before is not None and "enum" in after:
+            found[field] = {}, {"enum": after["enum"]}
+    return found
 
 
 if __name__ == "__main__":

@@ -190,6 +190,11 @@ def test_the_table_converts_just_these_kinds_to_just_these_versions():
         ),
         ("gateway.networking.k8s.io/v1alpha2/TLSRoute", {}, "spec.hostnames is required"),
         ("kafka.strimzi.io/v1beta2/KafkaConnect", {"bootstrapServers": "a"}, "is required"),
+        (
+            "external-secrets.io/v1beta1/ExternalSecret",
+            {"target": {"template": {"engineVersion": "v1"}}},
+            "must be v2",
+        ),
         ("external-secrets.io/v1alpha1/ExternalSecret", {}, "webhook"),
         ("cert-manager.io/v1alpha2/Certificate", {}, "webhook"),
         ("karpenter.sh/v1beta1/NodePool", {}, "webhook"),
