@@ -18,6 +18,7 @@ PARTS += [
     finding.awkward_inputs,
     finding.migrate,
     finding.new_crds,
+    finding.fix_growth,
 ]
 PARTS += [fleet.secrets, argo.argo_start, argo.argo_start_with_new_crds, argo.hanging_webhook]
 

@@ -14,7 +14,16 @@ from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.benchmark import discovery, routes, table
 from tests.benchmark.routes import RELEASE
 from tests.support.clients import PROXY, chart, connection, with_helm
-from tests.support.manifests import CRDS, NEW_INGRESS, OLD_INGRESS, config_map, crd, create, install
+from tests.support.manifests import (
+    CRDS,
+    NEW_INGRESS,
+    OLD_INGRESS,
+    config_map,
+    crd,
+    create,
+    custom,
+    install,
+)
 from tests.support.vendor import TEXT, release, version
 from tests.support.webhook import widget
 
@@ -190,3 +199,44 @@ async def new_crds():
     assert code == 3
     table.limited("`plan --crds` with 100 CRDs and 20,000 objects, s", None, seconds, 60)
     table.limited("The same: peak MiB", None, peak, 200)
+
+
+def _many_objects(folder, size):
+    (folder / "a.yaml").write_text(
+        "---".join(OLD_INGRESS.replace("shop", f"s{n}") for n in range(size * 3))
+    )
+
+
+def _many_patches(folder, size):
+    for n in range(size):
+        (folder / f"app{n}").mkdir()
+        (folder / f"app{n}/a.yaml").write_text(json.dumps(custom("batch/v1beta1/CronJob", f"a{n}")))
+        target = {"group": "batch", "version": "v1beta1", "kind": "CronJob", "name": f"a{n}"}
+        patch = {
+            "target": target,
+            "patch": '[{"op": "add", "path": "/spec/suspend", "value": true}]',
+        }
+        spec = {"path": f"./app{n}", "patches": [patch]}
+        item = custom("kustomize.toolkit.fluxcd.io/v1/Kustomization", f"a{n}", spec=spec)
+        (folder / f"ks{n}.yaml").write_text(yaml.safe_dump(item))
+
+
+async def fix_growth():
+    shapes = {"3,000 objects in a file": _many_objects, "1,000 patched applications": _many_patches}
+    for what, write in shapes.items():
+        seconds = []
+        for size in (100, 1000):
+            with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as log:
+                write(Path(folder), size)
+                code, took, _ = routes.measured([PROXY, "fix", "-t1.25", folder], Path(log.name))
+            assert code == 3
+            seconds.append(took)
+        what = f"`fix` of {what} in {seconds[1]:.1f} s, as a multiple of a tenth's"
+        table.limited(what, None, seconds[1] / seconds[0], 12)
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a.yaml").write_text(f"{OLD_INGRESS}a: [{'1,' * 4_000_000}]")
+        capped = ["sh", "-c", 'ulimit -v 600000 && exec "$@"', "sh", PROXY, "fix", "-t1.25", folder]
+        _, took, _ = routes.measured(capped, Path(folder, "log"))
+        assert "split it" in " ".join(Path(folder, "log").read_text().split())
+    table.limited("Refusing a list of four million values under 600 MB, s", None, took, 2)

@@ -82,7 +82,7 @@ def test_git_applies_the_diff_and_write_does_the_same_and_only_once(write):
 def test_a_pipe_gets_all_of_its_text_back_and_a_refusal_its_place():
     result = cli(*FIX, "-", input=f"{OLD_INGRESS}---\n{PSP}", code=3)
     assert result.stdout == f"{NEW_INGRESS}---\n{PSP}"
-    assert "stdin:7 p: 1.25 serves nothing that replaces it." in said(result)
+    assert "Refused 1: 1.25 serves nothing that replaces it. - stdin:7 p (" in said(result)
     assert cli(*FIX, "-", input=NEW_INGRESS).stdout == NEW_INGRESS
     cli(*FIX, "-", input="", code=1)
 

@@ -88,6 +88,9 @@ Not read
   - broken.yaml:3:1: not valid YAML: did not find expected node content; indent
     with spaces, and quote values that start with * or hold a colon. Mend the
     file.
+
+Notes
+  - Prose or a comment names a removed API in 1 place, such as notes.txt:2.
 """
     )
     assert cli(*SCAN, ".", code=4).stdout.startswith("Not all was read.")
@@ -160,7 +163,7 @@ kind: CronJob
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["scan", "."], "pass -t"),
+        (["fix", "."], "pass -t"),
         ([*SCAN, "gone"], "no file or folder"),
         (["scan", "-t1.3", "."], "1.30"),
     ],

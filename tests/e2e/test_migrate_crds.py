@@ -363,7 +363,7 @@ def test_one_write_in_the_old_version_blocks_again_and_names_its_writer(cluster,
     cli("plan", *widgets.flags)
     widgets.apply("w1", "v1beta1", "old-operator", extra=1)
     before, table = widgets.specs(), cli("plan", *widgets.flags, code=3).stdout
-    assert "- default/w1, by old-operator" in table
+    assert "- default/w1 by old-operator" in table
     widgets.backdate()
     shell(next(line for line in table.splitlines() if "migrate crds" in line))
     cli("plan", *widgets.flags)
@@ -378,6 +378,6 @@ def test_a_printed_command_reaches_the_cluster_and_the_policy_that_were_chosen(
     env = {"KUBECONFIG": f"{tmp_path}/a b:{cluster.kubeconfig('direct')}"}
     env["KUBE_DISCOVERY_PROXY_CONFIG"] = widgets.policy.name
     table = cli("plan", "--context=direct", env=env, cwd=tmp_path, code=3).stdout
-    assert f"The cluster is {cluster.url} (context direct)." in table
+    assert f"The cluster is {cluster.url} (context direct)" in table
     done = shell(next(line for line in table.splitlines() if "migrate crds" in line)).stdout
     assert (f"The cluster is {cluster.url}" in done, widgets.stored()) == (True, ["v1"])

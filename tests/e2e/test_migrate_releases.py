@@ -27,7 +27,7 @@ from tests.support.clients import (
     with_helm,
 )
 from tests.support.fleet import b64
-from tests.support.manifests import NEW_INGRESS, OLD_INGRESS, apply, flux, install
+from tests.support.manifests import NEW_INGRESS, OLD_INGRESS, apply, custom, flux, install
 from tests.support.meddling import killed_at, meddling
 from tests.support.planning import found_by
 
@@ -328,6 +328,10 @@ def test_a_record_that_would_outgrow_its_secret_is_refused_by_the_trial_too(clus
     path = "/api/v1/namespaces/large/secrets/sh.helm.release.v1.large.v1"
     stored = json.loads(cluster.request("GET", path)[1])["data"]["release"]
     record = json.loads(release_record.unpack(stored, in_secret=True)[1])
+    for number in range(100):  # their conversion adds far more than gzip's sizes vary by
+        pods = {"template": {"metadata": {"labels": {"app": f"a{number * 7919}"}}}}
+        item = custom("apps/v1beta1/Deployment", f"d{number}", spec=pods)
+        record["manifest"] += f"\n---\n{json.dumps(item)}"
     noise, size = b64(random.Random(0).randbytes(800_000)), 1_030_000
     for _ in range(8):  # until it just fits
         packed = b64(
@@ -335,7 +339,7 @@ def test_a_record_that_would_outgrow_its_secret_is_refused_by_the_trial_too(clus
                 json.dumps(record | {"notes": noise[:size]}, separators=(",", ":")).encode()
             )
         )
-        size += ((1 << 20) - 8 - len(packed)) * 99 // 100
+        size += ((1 << 20) - 64 - len(packed)) * 99 // 100
     assert cluster.request("PATCH", path, {"stringData": {"release": packed}})[0] == 200
     records = release.records()
     for flags in ([], ["--write"]):

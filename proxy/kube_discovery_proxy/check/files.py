@@ -4,19 +4,31 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import yaml
 
-from kube_discovery_proxy.apis import lifecycle
-from kube_discovery_proxy.apis.names import Kind, api_version
+from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.check import template_lines
 from kube_discovery_proxy.check.manifest_schemas import ManifestJudge
-from kube_discovery_proxy.coverage import Coverage, GapCause, Source
-from kube_discovery_proxy.manifests import kustomization, pointers, quick_look, rendering
+from kube_discovery_proxy.check.template_lines import Placer
+from kube_discovery_proxy.coverage import Coverage, Gap, GapCause, Source
+from kube_discovery_proxy.manifests import (
+    chart_values,
+    kustomization,
+    mentions,
+    pointers,
+    quick_look,
+    rendering,
+    walk,
+)
+from kube_discovery_proxy.manifests.chart_values import Values
 from kube_discovery_proxy.manifests.edits import Cursor
+from kube_discovery_proxy.manifests.mentions import Mention, Role
 from kube_discovery_proxy.manifests.objects import MAX_BYTES, Text
 from kube_discovery_proxy.manifests.rendering import Rendered
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
@@ -28,17 +40,11 @@ from kube_discovery_proxy.text import clip, without_passwords
 STDIN = "stdin"
 
 _MEND = "Mend the file."
-_ALWAYS_OFFERED = (
-    "The chart tests for {}, which `helm template`, and so Argo CD, offers even where it is "
-    "removed. Test for the new version first, or for {}."
-)
 # Only a file that matches can hold an object that names or patches another.
-_MAY_POINT = re.compile(r"(?:[tT]argetRef|healthChecks|patches\w*)[\"']?\s*:")
+_MAY_POINT = re.compile(r"(?:[tT]argetRef|healthChecks|patches\w*|components)[\"']?\s*:")
+_NO_BREAK_SPACE = re.compile(r"(?:apiVersion|kind|name):\u00a0|^\u00a0+ *[\w-]+:", re.MULTILINE)
 # As Kustomize takes a base for a Git repository's: a URL, user@host:path, or host.tld/path.
 _REMOTE = re.compile(r"[\w:]+://|[\w.-]+@[\w.-]+:|[\w-]+(\.[\w-]+)+[/:]")
-
-# The line of a kind in a template, and a note on it.
-Placer = Callable[[Kind], tuple[int, str]]
 
 
 class Occurrence(NamedTuple):
@@ -53,6 +59,17 @@ class Occurrence(NamedTuple):
     note: str = ""
     # Whether one object only names or patches another here.
     is_reference: bool = False
+    # For a text that names the API, and is no object or reference that is understood.
+    mention: Mention | None = None
+
+
+class ChartRender(NamedTuple):
+    """One render of a chart, and what it has shown that no earlier one did."""
+
+    chart: Path
+    values: Values | None
+    rendered: Rendered
+    found: list[Occurrence]
 
 
 class FileReader:
@@ -72,8 +89,9 @@ class FileReader:
         self.is_empty = False
         # The kustomizations, and the files whose objects patch others.
         self.patching: list[Path] = []
-        # It is given each chart with a finding, as it was rendered, and those findings.
-        self.on_chart: Callable[[Path, Rendered, list[Occurrence]], None] = lambda *_: None
+        self.renders: list[ChartRender] = []
+        # The mentions that only speak of an API.
+        self.prose: list[Occurrence] = []
         # It is given the whole of each object whose kind it concerns.
         self.schemas: ManifestJudge | None = None
         self.stdin = b""
@@ -83,6 +101,13 @@ class FileReader:
         self._miss = partial(self.coverage.miss, Source.FILES)
         self._has_objects = False
         self._unrendered: set[Path] = set()
+        # Each chart in a folder, with the gap that it is while no values have rendered it.
+        self._charts: dict[Path, Gap | None] = {}
+        # The files that may give values to a chart. They are parsed only if there is one.
+        self._giving: list[str] = []
+        self._mentions: list[Occurrence] = []
+        # The lines of the text at hand that are understood, or are to be ignored.
+        self._understood: set[int] = set()
         # Each kustomization, with what it takes that has not been seen yet.
         self._inputs: list[tuple[Path, str]] = []
 
@@ -93,8 +118,12 @@ class FileReader:
         for found, path in self.walk.over([name for name in names if name != "-"]):
             if found is Found.FILE:
                 self._file(path)
+            elif found is Found.OTHER:
+                self._other(path)
             elif found is Found.CHART or rendering.is_packed_chart(path):
-                self._chart(path)
+                self._charts[path] = self._chart(path, None)
+        self._render_again()
+        self._keep_mentions(names)
         for path, name in self._inputs:
             base = path.parent / name
             where = f"its base {clip(without_passwords(name))}"
@@ -106,12 +135,46 @@ class FileReader:
                 self._miss(
                     GapCause.PARTIAL, f"{path}: {where} is not among the paths.", _build(path)
                 )
+        self._has_objects |= bool(self.found)
         self.is_empty = not (self._has_objects or self.coverage.gaps or self.coverage.ignored)
         self.is_empty &= not self.coverage.notes
         if self.is_empty and self._allows_empty:
             self.coverage.notes.append("No manifest was found.")
         elif self.is_empty:
             self._miss(GapCause.EMPTY, "No manifest was found.", "Check the paths or the pipe.")
+
+    def mentions_in(self, data: bytes, source: str) -> list[Occurrence]:
+        """Find the mentions that a file would have with this content."""
+        other = FileReader(self._wanted, self._target, (), True)
+        other._parse(data, source, quiet=True)
+        return other._mentions
+
+    def _other(self, path: Path) -> None:
+        """Look through a file that is no manifest. One that is no text holds nothing."""
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_size <= MAX_BYTES:
+                with path.open("rb") as file:
+                    if "\0" not in Text.of(start := file.read(1024)).text:
+                        self._understood = set()
+                        self._mention(Text.of(start + file.read()), str(path))
+
+    def _mention(self, text: Text, source: str) -> None:
+        for each in dict.fromkeys(mentions.find(text, source, self._wanted)):
+            if each.line not in self._understood:
+                name = f"{each.name} (a mention)".lstrip()
+                self._mentions.append(Occurrence(each.kind, name, source, each.line, mention=each))
+
+    def _keep_mentions(self, names: Sequence[str]) -> None:
+        """Keep those that no render has shown as an object, and that Git does not ignore."""
+        rendered = {(each.source, each.kind) for render in self.renders for each in render.found}
+        ignored = walk.ignored_by_git(names) if self._mentions else set()
+        for each in self._mentions:
+            path = Path(each.source)
+            if (each.source, each.kind) not in rendered and ignored.isdisjoint(
+                (path, *path.parents)
+            ):
+                is_prose = each.mention and each.mention.role is Role.PROSE
+                (self.prose if is_prose else self.found).append(each)
 
     def _file(self, path: Path) -> None:
         try:
@@ -132,7 +195,10 @@ class FileReader:
                 GapCause.TOO_LARGE, f"{source}: larger than {MAX_BYTES >> 20} MiB", "Split it."
             )
             return
-        text = Text.of(data)
+        text, self._understood = Text.of(data), set()
+        if _NO_BREAK_SPACE.search(text.text) and quick_look.is_manifest(text.text) and not place:
+            self._miss(GapCause.DAMAGED, yamlfile.pasted(text.text, source), _MEND)
+            return
         try:
             if is_manifest := quick_look.is_manifest(text.text):
                 self._objects(text, source, place)
@@ -142,8 +208,13 @@ class FileReader:
                 self._pointers(text, source, place)
         except yaml.YAMLError as error:
             if not quiet:
-                self._miss(GapCause.DAMAGED, yamlfile.explain(error, source, MAX_DEPTH), _MEND)
-            return
+                message = yamlfile.explain(error, source, MAX_DEPTH, text.text)
+                self._miss(GapCause.DAMAGED, message, _MEND)
+                return
+            is_manifest = False
+        if not place:
+            self._mention(text, source)
+            self._giving += [source] * chart_values.may_give(text.text)
         if is_manifest:
             self.coverage.count(Source.FILES)
             self._has_objects = self._has_objects or quick_look.has_object(text.text)
@@ -156,6 +227,7 @@ class FileReader:
             return
         for item in text.each_object(whole=whole):
             line, note = place(item.kind) if place else (item.line, "")
+            self._understood.update(item.lines if item.ignored else [item.line])
             if schemas and not item.ignored:
                 schemas.add(item, source, line)
             if self._concerns(item.kind) and item.ignored:
@@ -173,13 +245,15 @@ class FileReader:
     def _pointers(self, text: Text, source: str, place: Placer | None) -> None:
         for item in (item for item in text.objects if not item.ignored):
             patches = list(pointers.patches_of(item))
-            if patches and not place and Path(source) not in self.patching[-1:]:
+            builds = any(each["components"] for each, _ in pointers.builds_of(item))
+            if (patches or builds) and not place and Path(source) not in self.patching[-1:]:
                 self.patching.append(Path(source))
             for selector, kind in self._old(
                 [*pointers.references(item), *pointers.selectors(patches)]
             ):
                 line = place(kind)[0] if place else text.line(item.document, selector.place.path)
                 self._reference(kind, selector, source, line)
+                self._understand(text, item.document, selector)
 
     def _kustomization(self, path: Path, text: Text) -> None:
         settings = Cursor(text.roots[0].value if text.roots else None)
@@ -192,6 +266,11 @@ class FileReader:
             self.coverage.notes.append(f"{path}: its helmCharts are not rendered. {_build(path)}")
         for selector, kind in self._old(list(pointers.selectors(pointers.patches_in(settings)))):
             self._reference(kind, selector, str(path), text.line(0, selector.place.path))
+            self._understand(text, 0, selector)
+
+    def _understand(self, text: Text, document: int, selector: pointers.Selector) -> None:
+        node = text.node(document, selector.place.path)
+        self._understood.update(range(text.line_at(node.start), text.line_at(node.end) + 1))
 
     def _old(self, selectors: list[pointers.Selector]) -> Iterator[tuple[pointers.Selector, Kind]]:
         for selector in selectors:
@@ -202,49 +281,50 @@ class FileReader:
         name = f"{selector.name} (a reference)".lstrip()
         self.found.append(Occurrence(kind, name, source, line, is_reference=True))
 
-    def _chart(self, chart: Path) -> None:
-        """Read what a chart renders. If helm fails, its files are read as they are."""
+    def _render_again(self) -> None:
+        """Render each chart with the other values that the tree gives it."""
+        offered = list(chart_values.in_files(self._giving)) if self._charts else []
+        for chart, gap in self._charts.items():
+            given = (values for path, values in offered if chart_values.is_at(chart, path))
+            sets = {each[1:]: each for each in (*chart_values.beside(chart), *given)}
+            failed = [each.origin for each in sets.values() if self._chart(chart, each)]
+            if gap and len(failed) == len(sets):
+                self.coverage.gaps.append(gap)
+                continue
+            self.coverage.count(Source.CHARTS)
+            self.coverage.notes += (
+                f"{chart} does not render with the values of {f}." for f in failed
+            )
+            if missing := rendering.missing_dependencies(chart):
+                self.coverage.notes.append(f"{chart} does not hold {clip(', '.join(missing))}.")
+
+    def _chart(self, chart: Path, values: Values | None) -> Gap | None:
+        """Read what a chart renders. If its defaults fail, its files are read as they are."""
         try:
-            rendered = rendering.render(chart, self._target)
+            rendered = rendering.render_folder(chart, self._target, values)
         except ProgramError as error:
+            self._unrendered.add(chart / "templates")
             message = f"{chart}: the chart was not rendered; {error}"
             remedy = "Pipe `helm template` with your values into `scan -`."
-            self.coverage.miss(Source.CHARTS, GapCause.FAILED, message, remedy)
-            self._unrendered.add(chart / "templates")
-            return
+            return Gap(Source.CHARTS, GapCause.FAILED, message, remedy)
         self.walk.rendered.add(chart)
-        self.coverage.count(Source.CHARTS)
-        tested, before = cache(partial(_tested_by, chart)), len(self.found)
-
-        @cache
-        def place(template: Path, kind: Kind) -> tuple[int, str]:
-            version = api_version(kind.group, kind.version)
-            is_offered = kind in lifecycle.BY_KIND and version in tested()
-            return _line_in(template, version), _ALWAYS_OFFERED.format(version, kind) * is_offered
-
+        place, before = template_lines.placer(chart), len(self.found)
+        known = {each.source for r in self.renders if r.chart == chart for each in r.found}
+        counted = dict(self.coverage.read)
         for name, documents in rendered.items():
-            for text in () if self.walk.passes_over(chart / name) else documents:
+            is_done = str(chart / name) in known or self.walk.passes_over(chart / name)
+            for text in () if is_done else documents:
                 self._parse(text, str(chart / name), partial(place, chart / name))
-        if self.found[before:]:
-            self.on_chart(chart, rendered, self.found[before:])
+        if values:  # the same templates again
+            self.coverage.read = counted
+        if found := self.found[before:]:
+            sources = {each.source for each in found}
+            self.found[:before] = [
+                each for each in self.found[:before] if each.source not in sources
+            ]
+            self.renders.append(ChartRender(chart, values, rendered, found))
+        return None
 
 
 def _build(kustomization: Path) -> str:
     return f"Pipe `kustomize build {kustomization.parent}` into `scan -`."
-
-
-def _tested_by(chart: Path) -> set[str]:
-    """Find the texts that a chart's templates plainly look for among the API versions."""
-    templates = (path.read_bytes() for path in chart.glob("**/templates/**/*") if path.is_file())
-    tests = (re.findall(rb'APIVersions\.Has\s+"([\w./-]+)"', data) for data in templates)
-    return {name.decode() for names in tests for name in names}
-
-
-def _line_in(template: Path, version: str) -> int:
-    """Find the line on which a template has its apiVersion. It is zero inside an archive."""
-    lines = template.read_bytes().splitlines() if template.is_file() else []
-    for needle in (version, "apiVersion"):
-        for number, line in enumerate(lines, 1):
-            if needle.encode() in line:
-                return number
-    return 0

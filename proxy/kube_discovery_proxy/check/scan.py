@@ -8,7 +8,7 @@ from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.removals import Remover
 from kube_discovery_proxy.check import asked, uses
 from kube_discovery_proxy.check.files import FileReader, Occurrence
-from kube_discovery_proxy.check.findings import Place, Result
+from kube_discovery_proxy.check.findings import Note, Place, Result
 from kube_discovery_proxy.coverage import Source
 from kube_discovery_proxy.policy import unjudged
 from kube_discovery_proxy.policy.verdicts import PolicyView
@@ -28,6 +28,10 @@ def make(view: PolicyView, reader: FileReader, occurrences: Iterable[Occurrence]
             found.message += f" It is in {count(len(same), 'place')}." * (len(same) > 1)
             found.advice = " ".join(dict.fromkeys(each.note for each in same if each.note))
             result.add(Source.FILES, [found])
+    if prose := [each for each in reader.prose if uses.is_removed(view, each.kind)]:
+        places = ", ".join(dict.fromkeys(f"{each.source}:{each.line}" for each in prose[:5]))
+        said = f"Prose or a comment names a removed API in {count(len(prose), 'place')}"
+        result.add(Source.FILES, [Note(f"{said}, such as {places}.")])
     if schemas := reader.schemas:
         result.add("schemas", schemas.flawed.findings())
         result.add("schemas", asked.notes(upgrade, schemas.not_given, schemas.with_rules))

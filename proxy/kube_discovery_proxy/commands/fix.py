@@ -4,6 +4,7 @@ import gc
 import sys
 from collections import defaultdict
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import click
@@ -15,7 +16,7 @@ from kube_discovery_proxy.check import scan as scanning
 from kube_discovery_proxy.check import uses
 from kube_discovery_proxy.check.findings import Result
 from kube_discovery_proxy.commands import common, output, scan
-from kube_discovery_proxy.commands.screen import Screen, some
+from kube_discovery_proxy.commands.screen import Screen
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.coverage import Coverage
@@ -87,8 +88,12 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
         if place.detail and (place.file, place.line) not in decided
     )
     if is_done := is_pipe or flags["write"]:
-        refused = {change.old for _, change in fixer.result.changes if not change.new}
-        left = [each for each in reader.found if each.kind in refused or not picks(each.kind)]
+        refused = {(Path(f).resolve(), c.old) for f, c in fixer.result.changes if not c.new}
+        left = [
+            each
+            for each in reader.found
+            if not picks(each.kind) or (Path(each.source).resolve(), each.kind) in refused
+        ]
         result = scanning.make(view, reader, left)
     if flags["output"] == "json":
         output.dump(_document(fixer.result, result) | {"written": is_done}, "json")
@@ -131,13 +136,12 @@ def _show(fixes: Fixes, coverage: Coverage, *, is_done: bool, allows_group_chang
         screen.line("Nothing was changed. Give --write, or pass the diff to `git apply`.")
     if coverage.ignored:
         screen.line(coverage.ignored)
-    reasons = defaultdict[Kind, defaultdict[str, list[str]]](lambda: defaultdict(list))
+    reasons = defaultdict[str, list[str]](list)
     for file, change in refused:
-        reasons[change.old][change.reason].append(f"{file}:{change.line} {change.title}")
-    for kind in sorted(reasons):
-        screen.heading(f"Refused: {kind}", "red")
-        for reason, places in reasons[kind].items():
-            screen.item(f"{some(places)}: {reason}.")
+        reasons[change.reason].append(f"{file}:{change.line} {change.title} ({change.old})")
+    for reason, places in sorted(reasons.items(), key=lambda each: -len(each[1])):
+        screen.heading(f"Refused {len(places)}: {reason}.", "red")
+        screen.items(places)
     if not allows_group_change and any(converting.moves_group(change) for _, change in fixed):
         screen.heading("Objects move to another group", "yellow")
         screen.line(

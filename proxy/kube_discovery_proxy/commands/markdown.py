@@ -55,7 +55,13 @@ def screen_for(output_format: str, *, stderr: bool = False) -> Screen | None:
 
 def _text(text: str) -> str:
     words = printable(text).split()
-    return " ".join(word if _PLAIN.fullmatch(word) else _code(word) for word in words)
+    return " ".join(word if _PLAIN.fullmatch(word) else _quoted(word) for word in words)
+
+
+def _quoted(word: str) -> str:
+    """Put a word into a code span, and leave the punctuation of its sentence outside."""
+    bare = word.rstrip(".,:;")
+    return _code(bare) + word[len(bare) :] if bare else word
 
 
 def _code(text: str) -> str:

@@ -1,7 +1,7 @@
 """What is to be done to one text: which of its objects are converted, and which are refused."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from kube_discovery_proxy.manifests import pointers
 from kube_discovery_proxy.manifests.draft import Draft
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set, under
 from kube_discovery_proxy.manifests.objects import Object, Text
+from kube_discovery_proxy.manifests.pointers import Selector
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Goal:
     # Whether the steps were taken that keep Helm and Flux from deleting what changes its group.
     allows_group_change: bool = False
     known: KnownCrds = field(default_factory=KnownCrds)
+    # What still selects objects by their old name, each with the reason to give.
+    holds: Mapping[Kind, Sequence[tuple[Selector, str]]] = field(default_factory=dict)
     _found: dict[Kind, tuple[Kind, Converter] | str] = field(default_factory=dict)
 
     def converter(self, old: Kind) -> tuple[Kind, Converter]:
@@ -70,6 +73,9 @@ def of_object(item: Object, goal: Goal) -> Change:
     change = Change(item.line, item.title, item.kind, None, document=item.document)
     try:
         new = goal.replacement(item.kind)
+        for selector, why in goal.holds.get(item.kind, ()):
+            if selector.may_name(item.name):
+                raise RefusedError(why)
         edits = goal.edits(item.place.value, item.kind)
         Draft(item.place.value).apply(edits)  # so that a clash refuses this object alone
     except RefusedError as error:

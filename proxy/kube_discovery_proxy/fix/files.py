@@ -1,27 +1,33 @@
 """Rewriting the files in which `scan` finds something."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby, product
 from pathlib import Path
 
 import yaml
 
-from kube_discovery_proxy.check.files import STDIN, FileReader, Occurrence
+from kube_discovery_proxy.check.files import STDIN, ChartRender, FileReader, Occurrence
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.errors import UserError
-from kube_discovery_proxy.fix import overlays, templates, writing
+from kube_discovery_proxy.fix import holding, overlays, templates, writing
 from kube_discovery_proxy.fix.flux import FluxScope
+from kube_discovery_proxy.fix.holding import Holds
 from kube_discovery_proxy.fix.overlays import Overlays
 from kube_discovery_proxy.fix.writing import Rewrite
 from kube_discovery_proxy.manifests import kustomization, splice, walk
 from kube_discovery_proxy.manifests.edits import Cursor, RefusedError
+from kube_discovery_proxy.manifests.mentions import Role
 from kube_discovery_proxy.manifests.objects import Object, Text
-from kube_discovery_proxy.manifests.rendering import Rendered
+from kube_discovery_proxy.manifests.tree import MAX_DEPTH
+from kube_discovery_proxy.runtime import yamlfile
 
+_BY_HAND = "it names the old API in a form that cannot be edited safely; change it by hand"
 _OUTSIDE = "it is reached through a link that leads out of the paths"
 
 
@@ -39,19 +45,53 @@ class FileFixer:
         self._reader, self._goal, self._names = reader, goal, names
         self._roots = [Path(name).resolve() for name in names if name != "-"]
         self.trees = walk.work_trees(filter(os.path.exists, self._roots))
-        self._in_charts: set[str] = set()
         # What each file held when it was first read. All that is decided rests on that.
         self._hashes: dict[Path, int] = {}
-        self._overlays = Overlays(goal, self._read, self._may_write, self._change_of)
-        self._flux = FluxScope(self.trees, self._overlays.kustomizations, self._read)
+        self._chart_holds: Holds = {}
 
     def run(self) -> None:
-        reader, uses = self._reader, self._overlays
-        reader.on_chart = self._chart
+        """Convert, and look again. What something still selects by its old name is then refused."""
+        reader = self._reader
         reader.read(self._names)
+        while True:
+            self.result = Fixes()
+            self._overlays = Overlays(
+                self._goal, self._read, self._may_write, self._change_of, self.trees
+            )
+            self._flux = FluxScope(self.trees, self._overlays.kustomizations, self._read)
+            for render in reader.renders:
+                self._chart(render)
+            self._files()
+            left = self._mentions_left()
+            holds = holding.of_mentions(left)
+            chart_holds = holding.merged(holds, self._overlays.chart_holds)
+            in_charts = {each.source for render in reader.renders for each in render.found}
+            changes = self.result.changes
+            if not any(
+                holding.catches(chart_holds if f in in_charts else holds, c) for f, c in changes
+            ):
+                break
+            self._goal = replace(self._goal, holds=holding.merged(self._goal.holds, holds))
+            self._chart_holds = holding.merged(self._chart_holds, chart_holds)
+        for each in left:
+            self._note(each.source, [_unseen(each).refused(_BY_HAND)])
+
+    def _mentions_left(self) -> list[Occurrence]:
+        """Find the mentions that block, in the files as they are to become."""
+        reader, left = self._reader, list[Occurrence]()
+        found = (each for each in reader.found if each.mention and self._goal.picks(each.kind))
+        for source, group in groupby(found, lambda each: each.source):
+            rewrite = self.result.rewrites.get(Path(source).resolve())
+            left += reader.mentions_in(rewrite.new, source) if rewrite else group
+        blocking = (each for each in left if each.mention and each.mention.role is not Role.PROSE)
+        return [each for each in blocking if self._goal.picks(each.kind)]
+
+    def _files(self) -> None:
+        reader, uses = self._reader, self._overlays
+        in_charts = {each.source for render in reader.renders for each in render.found}
         found: defaultdict[Path, list[Occurrence]] = defaultdict(list)
         for each in reader.found:
-            if self._goal.picks(each.kind) and each.source not in self._in_charts:
+            if self._goal.picks(each.kind) and not each.mention and each.source not in in_charts:
                 found[Path(each.source).resolve()].append(each)
         if not found:
             return
@@ -97,8 +137,10 @@ class FileFixer:
                 *converting.of_text(text, self._goal, partial(self._object, file)),
                 *pointing,
             ]
-        except (OSError, yaml.YAMLError):
+        except OSError:
             raise RefusedError("the file cannot be read as a whole") from None
+        except yaml.YAMLError as error:
+            raise RefusedError(yamlfile.explain(error, "it", MAX_DEPTH)) from None
         if not (edits := converting.by_document(changes)):
             return changes, old, old
         if any(Cursor(root.value)["sops.mac"] for root in text.roots):
@@ -107,7 +149,10 @@ class FileFixer:
                 "pipe it from `sops decrypt` through `fix -`, and encrypt it again"
             )
         self._check_writable(file)
-        return changes, old, text.encoded(splice.checked(text.text, text.roots, edits))
+        if "\r" in text.text and "\n" not in text.text:
+            raise RefusedError("its lines end in CR alone; save it with LF or CRLF")
+        new = splice.checked(text.text, text.roots, edits)
+        return changes, old, text.encoded(_with_schemas(new, changes))
 
     def _object(self, file: Path, item: Object) -> Change | None:
         uses, key = self._overlays, overlays.key_of(file, item)
@@ -125,14 +170,15 @@ class FileFixer:
             return converting.unless_deleted(change, self._goal, "Flux")
         return change
 
-    def _chart(self, chart: Path, rendered: Rendered, found: list[Occurrence]) -> None:
-        self._in_charts |= {each.source for each in found}
+    def _chart(self, render: ChartRender) -> None:
+        chart, _, rendered, found = render
+        goal = replace(self._goal, holds=self._chart_holds)
         lines = {
             (each.source, each.kind): each.line for each in found if self._goal.picks(each.kind)
         }
         sources = {source for source, _ in lines}
         names = [name for name in rendered if str(chart / name) in sources]
-        for name, changes, rewrite in templates.fix_all(chart, rendered, names, self._goal):
+        for name, changes, rewrite in templates.fix_all(render, names, goal):
             file = chart / name
             if rewrite:
                 changes = self._kept(file.resolve(), rewrite, changes)
@@ -177,6 +223,26 @@ class FileFixer:
         return not self._roots and file == Path(STDIN).resolve()
 
 
+def _with_schemas(text: str, changes: list[Change]) -> str:
+    """Move the `$schema` comment of each converted document to the new version too."""
+    moves = {(c.old, c.new) for c in changes if c.new and c.new.group == c.old.group}
+    documents = re.split(r"(?m)^(?=---)", text) if "$schema" in text else [text]
+    for (old, new), (number, document) in product(moves, enumerate(documents)):
+        comment = rf"(?i)(#.*\$schema[=:]\s*\S*\b{old.kind}[\w-]*?[_-]){old.version}\b"
+        if "$schema" in document and not re.search(
+            rf"apiVersion.*{old.group}/{old.version}", document
+        ):
+            documents[number] = re.sub(comment, rf"\g<1>{new.version}", documents[number])
+    return "".join(documents)
+
+
 def _unseen(found: Occurrence) -> Change:
     why = "it is not written in a way that can be edited; rewrite it by hand"
-    return Change(found.line, found.object, found.kind, None, why, is_reference=found.is_reference)
+    return Change(
+        found.line,
+        found.object,
+        found.kind,
+        None,
+        why,
+        is_reference=found.is_reference or bool(found.mention),
+    )

@@ -10,6 +10,7 @@ import yaml
 from kube_discovery_proxy.manifests import kustomization, pointers
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.objects import Text
+from kube_discovery_proxy.manifests.walk import files_in
 
 
 class Kustomizations:
@@ -47,6 +48,14 @@ class Kustomizations:
     def under(self, folder: Path) -> Iterator[Path]:
         """The kustomizations in this folder, at any depth."""
         return (path for path in self._by_folder.values() if path.is_relative_to(folder))
+
+    def built_from(self, folder: Path) -> list[Path]:
+        """List the files that Flux or Argo CD build from a folder, kustomization or not."""
+        if folder in self._by_folder:
+            return self.scope(self._by_folder[folder])
+        files = list(files_in([folder], lambda name: name.endswith((".yaml", ".yml", ".json"))))
+        inner = (each for file in files if file in self for each in self.scope(file))
+        return sorted({*files, *inner})
 
     def scope(self, path: Path) -> list[Path]:
         """The files whose objects it can patch. Those of a component are its includers'."""

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from kube_discovery_proxy.apis.names import Kind, api_version
 from kube_discovery_proxy.convert import patches
 from kube_discovery_proxy.convert.converting import Change, Goal
+from kube_discovery_proxy.fix import holding
+from kube_discovery_proxy.fix.holding import Holds
 from kube_discovery_proxy.fix.kustomizations import Kustomizations, or_empty
 from kube_discovery_proxy.manifests import kustomization, pointers, quick_look, splice
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
@@ -90,7 +92,11 @@ class Overlays:
         read: Callable[[Path], bytes],
         may_write: Callable[[Path], bool],
         change_of: Callable[[Path, Object], Change],
+        trees: list[Path],
     ) -> None:
+        self._trees = trees
+        # The patches of what a chart renders. They stay, and so must the objects of such a chart.
+        self.chart_holds: Holds = {}
         # The objects that are refused for the sake of a patch, each with the reason.
         self.held: dict[Key, str] = {}
         self.kustomizations = Kustomizations(read)
@@ -107,13 +113,21 @@ class Overlays:
         patching = list(dict.fromkeys(patching))
         self.kustomizations.read(patching)
         found = [path for path in found if path not in self.kustomizations.patch_files]
-        for path in patching:
-            if path in self.kustomizations:
-                self._overlay(path)
-                continue
+        components = defaultdict[Path, list[Path]](list)
+        for path in (path for path in patching if path not in self.kustomizations):
             for item in (item for item in self._text(path).objects if not item.ignored):
-                for patch in pointers.patches_of(item):
-                    self._add_use(path, item.document, patch, found, is_whole=False)
+                for settings, built in pointers.builds_of(item):
+                    folder = None if built is None else self._folder(path, built)
+                    scope = self.kustomizations.built_from(folder) if folder else found
+                    for each in settings["components"]:
+                        components[((folder or path.parent) / each.text).resolve()] += scope
+                    for patch in pointers.patches_in(settings):
+                        if built is None:
+                            self._add_chart_patch(path, item.document, patch)
+                        else:
+                            self._add_use(path, item.document, patch, scope, is_whole=bool(folder))
+        for path in (path for path in patching if path in self.kustomizations):
+            self._overlay(path, components[path.parent], found)
         self._settle()
 
     def hold(self, file: Path, reason: str) -> None:
@@ -169,10 +183,29 @@ class Overlays:
                 by_file[path].setdefault((change.document, change.line, change.title, places), own)
         return {path: list(changes.values()) for path, changes in by_file.items()}
 
-    def _overlay(self, path: Path) -> None:
+    def _folder(self, file: Path, path: str) -> Path | None:
+        """Find the folder that a path names from the root of a file's work tree, if it is there."""
+        folders = ((t / path.lstrip("/")).resolve() for t in self._trees if file.is_relative_to(t))
+        return next((folder for folder in folders if path and folder.is_dir()), None)
+
+    def _add_chart_patch(self, path: Path, document: int, patch: Patch) -> None:
+        self._add_use(path, document, patch, [], is_whole=True)
+        for selector in pointers.selectors([patch]):
+            where = (
+                f"{os.path.relpath(path)}:{self._text(path).line(document, selector.place.path)}"
+            )
+            kinds = filter(self._goal.picks, selector.old_kinds())
+            holds = (holding.hold(kind, selector.name, where) for kind in kinds)
+            self.chart_holds = holding.merged(self.chart_holds, *holds)
+
+    def _overlay(self, path: Path, also: list[Path], found: list[Path]) -> None:
+        """Match a kustomization's patches. Flux or Argo CD may `also` add it as a component."""
         settings, scope = self.kustomizations.settings(path), self.kustomizations.scope(path)
+        scope = sorted({*scope, *also})
+        # A component that nothing here includes may be meant for anything.
+        is_whole = bool(scope) or settings["kind"].text != "Component"
         for patch in pointers.patches_in(settings):
-            self._add_use(path, 0, patch, scope, is_whole=True)
+            self._add_use(path, 0, patch, scope if is_whole else found, is_whole=is_whole)
         for name in kustomization.settings(settings):
             other = (path.parent / name).resolve()
             for number, root in enumerate(self._text(other).roots):

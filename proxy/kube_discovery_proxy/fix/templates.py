@@ -1,15 +1,16 @@
 """Helm templates. An edit is kept only if the chart then renders just the converted objects."""
 
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from kube_discovery_proxy import NAME
+from kube_discovery_proxy.check.files import ChartRender
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.fix.writing import Rewrite
@@ -17,7 +18,6 @@ from kube_discovery_proxy.manifests import rendering, splice
 from kube_discovery_proxy.manifests.draft import applied
 from kube_discovery_proxy.manifests.edits import RefusedError
 from kube_discovery_proxy.manifests.objects import Text
-from kube_discovery_proxy.manifests.rendering import Rendered
 from kube_discovery_proxy.runtime.programs import ProgramError
 
 _ACTION = r"\{\{(?:-?\s*/\*.*?\*/\s*-?\}\}|(?:[^}]|\}(?!\}))*+\}\})"
@@ -29,9 +29,10 @@ _RESHAPED = ("Ingress", "HorizontalPodAutoscaler", "CustomResourceDefinition", "
 
 
 def fix_all(
-    chart: Path, rendered: Rendered, names: list[str], goal: Goal
+    render: ChartRender, names: list[str], goal: Goal
 ) -> Iterator[tuple[str, list[Change], Rewrite | None]]:
     """Decide what becomes of each of these templates, and of its objects."""
+    chart, _, rendered, _ = render
     drafts: dict[str, tuple[list[Change], bytes, list[Any]]] = {}
     sources: dict[str, bytes] = {}
     for name in names:
@@ -47,13 +48,13 @@ def fix_all(
             sources[name] = (chart / name).read_bytes()
             drafts[name] = (
                 changes,
-                _edited(Text.of(sources[name]), before, goal),
+                _edited(Text.of(sources[name]), before, replace(goal, holds={})),
                 meant,
             )
         except RefusedError as error:
             yield name, [change.refused(error) for change in changes], None
     proven = (
-        _proven(chart, {name: draft[1:] for name, draft in drafts.items()}, goal)
+        _proven(render, {name: draft[1:] for name, draft in drafts.items()}, goal)
         if drafts
         else set()
     )
@@ -93,7 +94,7 @@ def _edited(template: Text, rendered: Text, goal: Goal) -> bytes:
 
 
 def _check_values(source: str, masked: Text, change: Change) -> None:
-    """The render shows only the default values, and others could print fields in the old shape."""
+    """Refuse a spec into which other values than those rendered could print old fields."""
     spec = masked.node(change.document, ("spec",))
     following = masked.roots[change.document + 1 : change.document + 2]
     start = masked.text.rfind("spec:", 0, spec.start)
@@ -116,19 +117,20 @@ def _check_branches(masked: Text, change: Change) -> None:
         raise RefusedError("it has a field twice, in two branches; rewrite it by hand")
 
 
-def _proven(chart: Path, drafts: dict[str, tuple[bytes, list[Any]]], goal: Goal) -> set[str]:
+def _proven(
+    render: ChartRender, drafts: dict[str, tuple[bytes, list[Any]]], goal: Goal
+) -> set[str]:
     with tempfile.TemporaryDirectory(prefix=f"{NAME}-") as scratch:
-        copy = Path(scratch, "chart")
+        chart, values = render.chart.absolute(), render.values
+        values = values and values._replace(files=tuple(str(chart / name) for name in values.files))
         try:
-            shutil.copytree(
-                chart, copy, ignore=shutil.ignore_patterns(".git"), copy_function=shutil.copyfile
-            )
+            copy = rendering.copied(chart, Path(scratch, "chart"))
             for name, (content, _) in drafts.items():
                 (copy / name).write_bytes(content)
-            after = rendering.render(copy, goal.target)
+            after = rendering.render_folder(copy, goal.target, values)
         except (OSError, ProgramError):
             alone = drafts.items() if len(drafts) > 1 else ()
-            return {name for name, draft in alone if _proven(chart, {name: draft}, goal)}
+            return {name for name, draft in alone if _proven(render, {name: draft}, goal)}
     return {
         name
         for name, (_, meant) in drafts.items()

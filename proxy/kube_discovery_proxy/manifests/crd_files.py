@@ -102,7 +102,9 @@ def _definitions(name: str) -> Iterator[Definition]:
                 _check_plain(path, is_named=path == Path(name))
             elif found is Found.FILE:
                 yield from in_text(_content(path), str(path))
-            elif found is Found.CHART or rendering.is_packed_chart(path):
+            elif found is Found.CHART or (
+                found is Found.ARCHIVE and rendering.is_packed_chart(path)
+            ):
                 walker.rendered.add(path)
                 for file, documents in rendering.render(path, lifecycle.NEWEST).items():
                     yield from in_text(b"\n---\n".join(documents), str(path / file))

@@ -29,6 +29,7 @@ class Object(NamedTuple):
     kind: Kind
     line: int
     ignored: bool
+    lines: range
 
     @property
     def name(self) -> str:
@@ -83,7 +84,7 @@ class Text:
 
     def line(self, document: int, path: Path) -> int:
         """Find the line of the value at this path, or else of the nearest one on the way to it."""
-        return self._line_at(self.node(document, path).start)
+        return self.line_at(self.node(document, path).start)
 
     def node(self, document: int, path: Path) -> Node:
         return self.roots[document].at(path)
@@ -95,18 +96,25 @@ class Text:
 
     def _objects(self, number: int, root: Node) -> Iterator[Object]:
         for place, kind in _find(Cursor(root.value)):
-            node, marked = root.at(place.path), self._marked
-            first, last = self._line_at(node.start), self._line_at(node.end)
-            ignored = bisect_left(marked, first) < bisect_left(marked, last + 1)
-            line = self._line_at(node.at(("apiVersion",)).start)
-            yield Object(number, place, kind, line, ignored)
+            node = root.at(place.path)
+            first, last = self.line_at(node.start), self.line_at(node.end)
+            line = self.line_at(node.at(("apiVersion",)).start)
+            yield Object(
+                number, place, kind, line, self.is_marked(first, last), range(first, last + 1)
+            )
 
-    def _line_at(self, index: int) -> int:
+    def is_marked(self, first: int, last: int) -> bool:
+        """Whether an ignore comment is about one of these lines."""
+        return bisect_left(self._marked, first) < bisect_left(self._marked, last + 1)
+
+    def line_at(self, index: int) -> int:
         return bisect(self._breaks, index - 1) + 1
 
     @cached_property
     def _breaks(self) -> list[int]:
-        return [match.start() for match in re.finditer("\n", self.text)]
+        return [
+            match.start() for match in re.finditer("\n" if "\n" in self.text else "\r", self.text)
+        ]
 
     @cached_property
     def _marked(self) -> list[int]:

@@ -94,15 +94,24 @@ def selectors(patches: Iterable[Patch]) -> Iterator[Selector]:
 
 
 def patches_of(item: Object) -> Iterator[Patch]:
-    """Find Flux's and Argo CD's patches, which apply to whatever their source holds."""
-    spec, holders = item.place["spec"], []
+    return (patch for settings, _ in builds_of(item) for patch in patches_in(settings))
+
+
+def builds_of(item: Object) -> list[tuple[Cursor, str | None]]:
+    """Find the Kustomize settings in an object of Flux's or Argo CD's.
+
+    Each has the path that it builds, from its repository's root, or None for what a chart renders.
+    """
+    spec = item.place["spec"]
     if item.kind.group == "kustomize.toolkit.fluxcd.io":
-        holders = [spec]
-    elif item.kind.group == "helm.toolkit.fluxcd.io":
-        holders = [each["kustomize"] for each in spec["postRenderers"]]
-    elif item.kind.group == "argoproj.io":
-        holders = [each["kustomize"] for each in (spec["source"], *spec["sources"])]
-    return (patch for holder in holders for patch in patches_in(holder))
+        return [(spec, spec["path"].text)]
+    if item.kind.group == "helm.toolkit.fluxcd.io":
+        return [(each["kustomize"], None) for each in spec["postRenderers"]]
+    if item.kind.group == "argoproj.io":
+        spec = spec["template.spec"] or spec
+        sources = spec["source"], spec["sourceHydrator.drySource"], *spec["sources"]
+        return [(each["kustomize"], each["path"].text) for each in sources if each["kustomize"]]
+    return []
 
 
 def patches_in(kustomization: Cursor) -> Iterator[Patch]:

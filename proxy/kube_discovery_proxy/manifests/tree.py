@@ -19,6 +19,8 @@ MERGE = "<<"
 
 _REST_OF_LINE = re.compile(r"(?:[ \t]++#[^\r\n]*+)?")
 _SURROGATES = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2})\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
+_TOO_MANY = f"a document of over {MAX_VALUES} values, aliases included; split it"
+_NOT_BLANK = re.compile(r"\S")
 _STARTS = (yaml.MappingStartEvent, yaml.SequenceStartEvent)
 _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 _MAY_BE_TYPED = frozenset("-+.0123456789~nNyYtTfFoO")
@@ -72,14 +74,42 @@ def documents(text: str, keys: Container[str] | None = None) -> Iterator[Node]:
 
     With `keys`, which are in lower case, the value of any other key is left out.
     """
-    next_event = yamlfile.Loader(_parsable(text)).get_event
-    while event := next_event():
-        if type(event) is yaml.DocumentStartEvent:
-            yield _Reader(text, next_event, keys).node(next_event(), 0)
+    _check_size(text)
+    for offset, piece in _pieces(text):
+        next_event = yamlfile.Loader(_parsable(piece)).get_event
+        while event := next_event():
+            if type(event) is yaml.DocumentStartEvent:
+                root = _Reader(piece, next_event, keys).node(next_event(), 0)
+                stack = [root] if offset else []
+                while stack:
+                    node = stack.pop()
+                    node.start, node.end = node.start + offset, node.end + offset
+                    stack += node.children or ()
+                yield root
 
 
 def check_syntax(text: str) -> None:
-    libyaml.check_syntax(_parsable(text))
+    for _, piece in _pieces(text):
+        libyaml.check_syntax(_parsable(piece))
+
+
+def _check_size(text: str) -> None:
+    """Refuse at once a document that has more lines and commas than it may have values."""
+    for document in text.split("\n---") if len(text) > MAX_VALUES else ():
+        if document.count("\n") + document.count(",") > MAX_VALUES:
+            raise yaml.MarkedYAMLError(None, None, _TOO_MANY)
+
+
+def _pieces(text: str) -> list[tuple[int, str]]:
+    """Split a stream of JSON objects, as jq prints it, which is no YAML. Each has its offset."""
+    pieces, at = [], 0
+    if text.lstrip().startswith("{") and re.search(r"\}\s*\{", text):
+        with suppress(ValueError, RecursionError):
+            while start := _NOT_BLANK.search(text, at):
+                _, at = json.JSONDecoder().raw_decode(text, start.start())
+                pieces.append((start.start(), text[start.start() : at]))
+            return pieces
+    return [(0, text)]
 
 
 def _parsable(text: str) -> str:
@@ -152,7 +182,7 @@ class _Reader:
                 children.append(self.node(event, depth + 1, is_key=is_mapping and not is_value))
             node.size += children[-1].size
             if node.size > MAX_VALUES:
-                raise _mistake(f"over {MAX_VALUES} values, aliases included", start)
+                raise _mistake(_TOO_MANY, start)
         node.is_block = not start.flow_style and bool(children)
         node.end = line_end(self._text, children[-1].end) if node.is_block else event.end_mark.index
         if not is_mapping:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from fnmatch import fnmatchcase
@@ -10,8 +11,12 @@ from pathlib import Path
 from kube_discovery_proxy.coverage import Coverage, GapCause, Source
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.manifests import kustomization
+from kube_discovery_proxy.runtime import programs
+from kube_discovery_proxy.runtime.programs import ProgramError
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+# A file that is named is read as a manifest, unless it has one of these.
+_NO_YAML = (".tf", ".tfvars", ".hcl", ".jsonnet", ".libsonnet", ".cue", ".tpl", ".sh", ".md")
 _ARCHIVES = (".tgz", ".tar.gz")
 # What helm renders, so that the files themselves need not be read.
 _RENDERED = ("templates", "charts", "crds")
@@ -21,6 +26,8 @@ class Found(Enum):
     FILE = auto()
     CHART = auto()
     ARCHIVE = auto()
+    # Any other file, and the files of a chart that helm has rendered.
+    OTHER = auto()
 
 
 @dataclass
@@ -41,7 +48,7 @@ class Walk:
             if path.is_dir():
                 yield from self._tree(path)
             elif self._is_new_file(path):
-                yield _found(path) or Found.FILE, path
+                yield _found(path) or (Found.OTHER if path.suffix in _NO_YAML else Found.FILE), path
 
     def is_ignored(self, path: Path) -> bool:
         """A glob may match from any folder on, and takes all under a folder that it matches."""
@@ -101,7 +108,12 @@ class Walk:
             entries = sorted(listed, key=lambda entry: entry.name)
         for entry in entries:
             path = folder / entry.name
-            if entry.name == ".git" or (entry.name in _RENDERED and folder in self.rendered):
+            if entry.name == ".git":
+                continue
+            is_rendered = entry.name in _RENDERED and folder in self.rendered
+            if is_rendered or not (_found(path) or entry.is_dir() or entry.is_symlink()):
+                paths = files_in([path], bool) if is_rendered else [path]
+                yield from ((Found.OTHER, each) for each in paths if not self.is_ignored(each))
                 continue
             if self.ignore and (_found(path) or path.is_dir()) and self.passes_over(path):
                 continue
@@ -150,3 +162,16 @@ def files_in(folders: Iterable[Path], wanted: Callable[[str], bool]) -> Iterator
         for parent, subfolders, names in os.walk(top):
             subfolders[:] = sorted(name for name in subfolders if name != ".git")
             yield from (Path(parent, name) for name in sorted(filter(wanted, names)))
+
+
+def ignored_by_git(names: Sequence[str]) -> set[Path]:
+    """Find the files and folders under these paths that Git ignores. Without git there are none."""
+    found = set()
+    for folder in filter(Path.is_dir, map(Path, names)):
+        git = "git", "-c", "core.fsmonitor=false", "-C", folder.absolute()
+        with suppress(ProgramError):
+            listed = programs.run(*git, "ls-files", "-zoi", "--exclude-standard", "--directory")
+            found |= {
+                folder / os.fsdecode(name) for name in listed.split(b"\0") if name.strip(b"./")
+            }
+    return found

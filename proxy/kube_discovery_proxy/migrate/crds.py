@@ -107,7 +107,8 @@ class _Attempt:
         self._rewrites_all = is_named or bool(crd.stored_before)
         # The versions that owners name, which are the only hint of how an object is stored.
         self._written_in: set[str] = set()
-        self._changed_at = [e.get("time") for e in document["metadata"].get("managedFields", ())]
+        entries = document["metadata"].get("managedFields", ())
+        self._changed_at = [each.get("time") for each in entries if not each.get("subresource")]
 
     async def run(self) -> bool:
         """Migrate the CRD. Give False if it has changed meanwhile, and must start again."""

@@ -27,6 +27,11 @@ _TOO_DEEP = "nested deeper than {} levels; flatten it"
 Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
 _SURROGATE_PAIR = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2})\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
+_PASTED = {
+    r"^[ -]*(\w+:)?\u00a0": "a no-break space, which YAML takes for text; type a plain space there",
+    r"^```": "a Markdown fence; take out the lines with ```",
+    r"^[ \t]*//|[,{\[][ \t]+// ": "a // comment, which JSON does not have; take it out",
+}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -42,7 +47,10 @@ def load(data: bytes, source: str) -> Node | None:
         stream.name = source
         documents = [node for node in yaml.compose_all(stream, Loader) if not _is_null(node)]
     except yaml.YAMLError as error:
-        raise UserError(explain(error, source)) from None
+        raise UserError(explain(error, source, text=data.decode(errors="replace"))) from None
+    # Such a text can be YAML all the same, but not the YAML that was meant.
+    if re.search(rb"^[ -]*(\w+:)?\xc2\xa0", data, re.MULTILINE):
+        raise UserError(pasted(data.decode(errors="replace"), source))
     if len(documents) > 1:
         raise UserError(f"{place(documents[1])}: a second document; remove the --- and merge them")
     return documents[0] if documents else None
@@ -57,7 +65,7 @@ def parsable(data: bytes) -> bytes:
     return _SURROGATE_PAIR.sub(joined, data) if _JSON.match(data) else data
 
 
-def explain(error: yaml.YAMLError, source: str, depth: int = MAX_DEPTH) -> str:
+def explain(error: yaml.YAMLError, source: str, depth: int = MAX_DEPTH, text: str = "") -> str:
     """Word an error anew, since its own text can quote the line, and with it a token."""
     if isinstance(error, yaml.reader.ReaderError):
         return (
@@ -67,11 +75,23 @@ def explain(error: yaml.YAMLError, source: str, depth: int = MAX_DEPTH) -> str:
     mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
     if "nesting depth" in str(problem):  # libyaml reads ahead, and may meet its own limit first
         return f"{source}: {_TOO_DEEP.format(depth)}"
+    if str(problem).endswith("split it"):
+        return f"{source}: {problem}"
+    if cause := pasted(text, source):
+        return cause
     where = f"{source}:{mark.line + 1}:{mark.column + 1}" if mark else source
     return (
         f"{where}: not valid YAML: {problem}; "
         "indent with spaces, and quote values that start with * or hold a colon"
     )
+
+
+def pasted(text: str, source: str) -> str:
+    """Name what a copy from a web page or an editor has left in a text, if anything."""
+    for pattern, cause in _PASTED.items():
+        if match := re.search(pattern, text, re.MULTILINE):
+            return f"{source}:{text.count(chr(10), 0, match.start()) + 1}: {cause}"
+    return ""
 
 
 def child(node: Node | None, key: str) -> Node | None:

@@ -1,0 +1,41 @@
+"""Holding back the objects that something would go on selecting by their old name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.check.files import Occurrence
+from kube_discovery_proxy.convert.converting import Change
+from kube_discovery_proxy.manifests.edits import Cursor
+from kube_discovery_proxy.manifests.mentions import Role
+from kube_discovery_proxy.manifests.pointers import Selector
+
+# For each kind: what selects its objects, with the reason for which those are then refused.
+Holds = Mapping[Kind, Sequence[tuple[Selector, str]]]
+
+
+def hold(kind: Kind, name: str, where: str) -> Holds:
+    why = f"{where} would still select it by its old name; move both by hand"
+    return {kind: [(Selector(*kind, name, Cursor(None)), why)]}
+
+
+def of_mentions(found: Iterable[Occurrence]) -> Holds:
+    return merged(
+        *(
+            hold(each.kind, each.mention.name, f"{each.source}:{each.line}")
+            for each in found
+            if each.mention and each.mention.role is Role.SELECTS
+        )
+    )
+
+
+def merged(*several: Holds) -> Holds:
+    holds: dict[Kind, list[tuple[Selector, str]]] = {}
+    for kind, own in (item for each in several for item in each.items()):
+        holds.setdefault(kind, []).extend(own)
+    return holds
+
+
+def catches(holds: Holds, change: Change) -> bool:
+    """Whether a change converts an object that is to be held back."""
+    name, is_converted = change.title.rpartition("/")[2], change.new and not change.is_reference
+    return bool(is_converted) and any(each.may_name(name) for each, _ in holds.get(change.old, ()))
