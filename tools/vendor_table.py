@@ -89,7 +89,9 @@ def once_allowed(old, new):
         if before is not None and after is None:
             found[field] = before, after
         elif before is not None and "enum" in after:
-            found[field] = {}, {"enum": after["enum"]}
+            found[field] = tuple(
+                {k: v for k, v in s.items() if k == "enum"} for s in (before, after)
+            )
     return found
 
 

@@ -65,6 +65,7 @@ async def applications():
 
         for form in ("table", "yaml"):
             command = [PROXY, "plan", f"--kubeconfig={cluster.kubeconfig()}", "-o", form]
+            command.append("--no-keep-in-use")
             code, seconds, peak = routes.measured(command, cluster.directory / "plan.log")
             assert code == 3
             table.limited(f"{what}: `plan -o {form}` in {seconds:.1f} s, peak MiB", None, peak, 200)

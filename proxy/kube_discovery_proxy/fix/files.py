@@ -58,7 +58,7 @@ class FileFixer:
             self._overlays = Overlays(
                 self._goal, self._read, self._may_write, self._change_of, self.trees
             )
-            self._flux = FluxScope(self.trees, self._overlays.kustomizations, self._read)
+            self._flux = FluxScope(self.trees, self._overlays.kustomizations)
             for render in reader.renders:
                 self._chart(render)
             self._files()

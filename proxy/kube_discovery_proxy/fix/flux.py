@@ -1,6 +1,6 @@
 """Which files Flux applies and prunes. All paths are resolved ones."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -14,10 +14,8 @@ GROUP = "kustomize.toolkit.fluxcd.io"
 class FluxScope:
     """The files that Flux prunes. It reads the work trees only once it is asked."""
 
-    def __init__(
-        self, trees: list[Path], kustomizations: Kustomizations, read: Callable[[Path], bytes]
-    ) -> None:
-        self._trees, self._kustomizations, self._read = trees, kustomizations, read
+    def __init__(self, trees: list[Path], kustomizations: Kustomizations) -> None:
+        self._trees, self._kustomizations = trees, kustomizations
 
     def prunes(self, file: Path, item: Object) -> bool:
         """An object that Flux has built or applied has its label. For others, its paths tell."""
@@ -35,7 +33,7 @@ class FluxScope:
         """Find the file and the path of each of Flux's Kustomizations that may prune."""
         for file in files_in(self._trees, lambda name: name.endswith((".yaml", ".yml", ".json"))):
             try:
-                may_hold = GROUP in Text.of(self._read(file)).text
+                may_hold = file.is_file() and GROUP in Text.of(file.read_bytes()).text
             except OSError:
                 continue
             for item in self._kustomizations.text(file).objects if may_hold else ():
