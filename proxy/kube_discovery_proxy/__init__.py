@@ -6,6 +6,7 @@ A request goes one way, and `serve.handler` shows all of it:
     authenticate   serve.identity
     classify       traffic.request
     deny           serve.denial, by traffic.flagging and policy.verdicts
+    guard          serve.prune_guard, for a delete of Argo CD's
     filter         serve.filtering with policy.filtered, for /api and /apis
     or relay       serve.relay, or serve.tunnel for exec and port-forward; serve.conversion may
                    turn a list of Argo CD's to another version

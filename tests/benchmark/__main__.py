@@ -21,6 +21,7 @@ PARTS += [
     finding.fix_growth,
 ]
 PARTS += [fleet.secrets, argo.argo_start, argo.argo_start_with_new_crds, argo.hanging_webhook]
+PARTS += [argo.pruning]
 
 parts = {part.__name__: part for part in PARTS}
 if unknown := set(sys.argv[1:]) - set(parts):

@@ -130,3 +130,19 @@ tests:
             exp_annotations:
               summary: Argo CD cannot list x/v1/bs, so it syncs nothing.
               description: Run `kube-discovery-proxy report` for the error and what to do.
+
+  - name: a refused delete fires, and goes on firing after Argo CD has given up
+    interval: 1m
+    input_series:
+      - series: kube_discovery_proxy_refused_deletes_total{namespace="argocd", rule="prune"}
+        values: 0x4 1x120
+      - series: kube_discovery_proxy_refused_deletes_total{namespace="argocd", rule="crd"}
+        values: 0x125
+    alert_rule_test:
+      - eval_time: 2h
+        alertname: KubeDiscoveryProxyDeleteRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: argocd, rule: prune}
+            exp_annotations:
+              summary: The prune guard has kept Argo CD from deleting an object, so an Application cannot sync.
+              description: Run `kube-discovery-proxy report` for the object and each way out.

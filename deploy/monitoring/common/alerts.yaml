@@ -81,3 +81,13 @@ spec:
           annotations:
             summary: The proxy cannot be scraped. While it is down, Argo CD syncs nothing.
             description: Look at the discovery-proxy container of the application controller's pod.
+
+        - alert: KubeDiscoveryProxyDeleteRefused
+          # Argo CD gives up after a few tries, so this looks back for longer than those take.
+          expr: |
+            sum by (namespace, remote_cluster, rule) (increase(kube_discovery_proxy_refused_deletes_total[6h])) > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: The prune guard has kept Argo CD from deleting an object, so an Application cannot sync.
+            description: Run `kube-discovery-proxy report` for the object and each way out.

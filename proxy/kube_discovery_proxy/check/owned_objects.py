@@ -44,7 +44,7 @@ async def read(
             try:
                 async for item in custom_objects.items(inventory.upstream, api, namespace):
                     if any(map(is_stale, owner_kinds(item))):
-                        item.metadata.managed_fields = None
+                        item.metadata.managed_fields = item.metadata.annotations = None
                         found.append((api, item))
             except GoneError:
                 pass  # it is in no namespace, or its CRD has just gone

@@ -40,7 +40,7 @@ def show(screen: Screen, report: Report) -> None:
     screen.line("-o json has the deprecations and the notices of every cluster.")
     for each in fleet:
         to_do = each.stuck_applications or each.list_failing or each.unreachable
-        if each.blockers or to_do or each is report:
+        if each.blockers or to_do or each.refused_deletes or each is report:
             screen.heading(f"== {each.remote_cluster or 'The local cluster'}")
             _cluster(screen, each)
 
@@ -70,6 +70,8 @@ def _cluster(screen: Screen, report: Report) -> None:
     screen.bullets("Called by Kubernetes' own controllers, which need no fix", own)
     failing = [f"{n.message} The error: {n.error}. {n.next_step}" for n in report.list_failing]
     screen.bullets("Lists that fail for Argo CD", failing)
+    refused = [f"{each.message} {each.next_step}" for each in report.refused_deletes]
+    screen.bullets("Deletes that the prune guard has refused", refused)
     stuck = [f"{each.message} {each.next_step}" for each in report.stuck_applications]
     screen.bullets("Applications that the policy stops", stuck)
     screen.gaps(report.coverage)

@@ -64,6 +64,7 @@ class _Annotations(Struct):
 
 
 class _ArgoMetadata(Metadata):
+    deletion_timestamp: str | None = None
     annotations: _Annotations = field(default_factory=_Annotations)
 
 

@@ -1,6 +1,6 @@
 """A cluster's Argo CD Applications, and its Flux Kustomizations and HelmReleases."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -56,6 +56,7 @@ async def list_type(
     namespace: str = "",
     *,
     expected: bool = False,
+    query: Mapping[str, object] = {},
 ) -> Listing:
     """One namespace. With none, all of them, or else the one that the proxy is in.
 
@@ -69,7 +70,7 @@ async def list_type(
             Listing(lists.path_of(kind.group, version, kind.resource, namespace)),
             True,
         )
-        async for page in lists.pages(upstream, listing.path):
+        async for page in lists.pages(upstream, listing.path, query):
             listing.resource_version = listing.resource_version or page.metadata.version
             take(
                 [applications.decode(item, kind.shape) for item in page.items],
@@ -90,7 +91,7 @@ async def list_type(
         where = f"in namespace {namespace}" if namespace else "across the cluster"
         message, listing = f"Not allowed to list {name} {where}", Listing(complete=False)
         if not namespace and (home := upstream.endpoint.namespace):
-            listing = await list_type(upstream, kind, take, home, expected=expected)
+            listing = await list_type(upstream, kind, take, home, expected=expected, query=query)
             message += f", so only namespace {home} was tried"
         remedy = (
             "Grant list and watch on them, or give plan the namespaces that you may read with -n."

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -17,7 +17,7 @@ import msgspec
 from kube_discovery_proxy.apis import crds
 from kube_discovery_proxy.apis.crds import Crd, Definition
 from kube_discovery_proxy.apis.lifecycle import parse_kind
-from kube_discovery_proxy.apis.names import api_version
+from kube_discovery_proxy.apis.names import Kind, api_version
 from kube_discovery_proxy.apis.release import Release, reached
 from kube_discovery_proxy.check import custom_objects, live_objects, migrating
 from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call, forbidden
@@ -29,6 +29,7 @@ from kube_discovery_proxy.check.sources import owner_references, stored_versions
 from kube_discovery_proxy.convert.validation import Schema
 from kube_discovery_proxy.coverage import Gap
 from kube_discovery_proxy.errors import UpstreamError
+from kube_discovery_proxy.gitops.pruning import WRITTEN_AS
 from kube_discovery_proxy.kube import lists, managed_fields
 from kube_discovery_proxy.kube.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.kube.metadata import object_name
@@ -105,6 +106,14 @@ class _Attempt:
         self._left: set[str] = set(crd.stored_before)
         # storedVersions can have been trimmed by hand, so it does not tell what a named CRD holds.
         self._rewrites_all = is_named or bool(crd.stored_before)
+        applications = work.inventory.applications
+        self._rendered_as = cache(lambda old: {each.object for each in applications.places[old]})
+        self._is_all_read = crd.kind(crd.storage) in applications.kinds and not (
+            work.inventory.coverage.gaps
+            or work.inventory.invocation.namespaces
+            or applications.named
+            or applications.needs().unread
+        )
         # The versions that owners name, which are the only hint of how an object is stored.
         self._written_in: set[str] = set()
         entries = document["metadata"].get("managedFields", ())
@@ -234,11 +243,28 @@ class _Attempt:
             patch["metadata"] = {
                 "resourceVersion": owned.metadata.resource_version,
                 "managedFields": moved,
-            }
+            } | self._for_the_guard(owned, moved)
         if stale or self._rewrites_all:  # even an empty patch stores it anew
             await call(self._upstream, "PATCH", self._path(crd.storage, owned) + query, patch)
             self._left |= stale
             self._item.rewritten += 1
+
+    def _for_the_guard(self, owned: Owned, moved: list[dict[str, Any]]) -> dict[str, Any]:
+        """Note on an object the version that Argo CD renders, if its metadata would now mislead.
+
+        While the old version is served, an Application's status has the version of its manifest.
+        """
+        crd, inventory = self._crd, self._work.inventory
+        after = msgspec.structs.replace(owned.metadata, managed_fields=moved)
+        rendered = owned.metadata.api_version
+        if not (after.time and (old := Kind.of(rendered, crd.spec.names.kind)).group):
+            return {}
+        is_known = old.version in crd.served and inventory.applications.detailed(old)
+        if is_known and self._is_all_read and owned.title not in self._rendered_as(old):
+            rendered = api_version(crd.spec.group, crd.storage)
+        if rendered == after.api_version:
+            return {}
+        return {"annotations": {WRITTEN_AS: f"{rendered} {after.time}"}}
 
     async def _each(
         self, objects: AsyncIterable[Any], step: Callable[[Any], Awaitable[None]], version: str = ""

@@ -56,6 +56,9 @@ class Policy:
     conversion_fallback: bool = _key(
         True, "List for Argo CD in another version while a conversion webhook fails. Default: on."
     )
+    prune_guard: bool = _key(
+        True, "Refuse Argo CD the deletes that follow when a version goes. Default: on."
+    )
     # The entries that `for_cluster` has set aside.
     elsewhere: tuple[Rule, ...] = ()
     # What --crds and --upgrade ask about. A file says the same by `removals`.

@@ -1,4 +1,4 @@
-"""The way of every request: authenticate, classify, deny, filter or relay, record."""
+"""The way of every request: authenticate, classify, deny, guard, filter or relay, record."""
 
 import asyncio
 import time
@@ -14,6 +14,7 @@ from kube_discovery_proxy.serve.denial import Denial
 from kube_discovery_proxy.serve.filtering import Discovery, client_of
 from kube_discovery_proxy.serve.identity import Identity
 from kube_discovery_proxy.serve.message import Outbound, Request
+from kube_discovery_proxy.serve.prune_guard import PruneGuard
 from kube_discovery_proxy.serve.recorder import Recorder
 from kube_discovery_proxy.serve.relay import Relay
 from kube_discovery_proxy.serve.reply import Reply
@@ -34,6 +35,7 @@ class Handler:
         self._metrics = cluster.metrics
         self._recorder = Recorder(cluster, identity)
         self._denial = Denial(cluster, identity, self._recorder)
+        self._guard = PruneGuard(cluster)
         self._discovery = Discovery(cluster)
         self._conversion = ConversionFallback(cluster)
         self._watches: set[Reply] = set()
@@ -92,6 +94,8 @@ class Handler:
             view = cluster.view.for_client(client_of(headers))
             if view.policy.denies:
                 await self._denial.check(view, info, headers)
+            if info.verb == "delete":
+                await self._guard.check(info, outbound)
             reply = await way.open(cluster.upstream, request, outbound)
         except UpstreamError as error:
             self._recorder.failed(info, headers, _refusal(error, request, info).code, error, view)

@@ -111,12 +111,17 @@ class Metrics:
         self.upstream_errors = self._counter(
             "upstream_errors_total", "Times that the apiserver gave no usable answer.", "cause"
         )
+        self.refused_deletes = self._counter(
+            "refused_deletes_total", "Deletes of Argo CD's that the prune guard refused.", "rule"
+        )
         self._background_failures = self._counter(
             "background_failures_total", "Times that a bug ended a background loop."
         )
         # A counter that first appears at 1 shows no increase.
         for cause in UpstreamError.CAUSES:
             self.upstream_errors.labels(cause)
+        for rule in ("prune", "crd"):
+            self.refused_deletes.labels(rule)
         for result in ("hit", "miss"):
             self.discovery_cache.labels(result)
 

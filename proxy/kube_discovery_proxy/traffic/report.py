@@ -14,6 +14,7 @@ from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.apis.release import Release, reached
 from kube_discovery_proxy.apis.removals import Remover
 from kube_discovery_proxy.coverage import Coverage, Gap, GapCause, Outcome, Source
+from kube_discovery_proxy.gitops.pruning import RefusedDelete
 from kube_discovery_proxy.policy import unjudged
 from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.policy.hiding_less import BYPASSED, Notice
@@ -168,6 +169,7 @@ class Report(msgspec.Struct):
     remedy: str = ""
     stuck_applications: list[Stuck] = []
     list_failing: list[FailingList] = []
+    refused_deletes: list[RefusedDelete] = []
     # Of the whole fleet, in the local cluster's report.
     outcome: Outcome = Outcome.UNCERTAIN
     coverage: Coverage = msgspec.field(default_factory=Coverage)

@@ -170,6 +170,7 @@ class Cluster:
         return msgspec.structs.replace(
             report,
             hiding_less=self.notices.current,
+            refused_deletes=list(self.notices.refused.values()),
             list_failing=self.notices.failing,
             stuck_applications=self.notices.stuck,
             remote_cluster=self.title,
