@@ -4,8 +4,13 @@ from pathlib import Path
 
 import pytest
 import yaml
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from kube_discovery_proxy.kube.credentials.endpoint import Endpoint, static_login
 from kube_discovery_proxy.policy import file as policyfile
+from kube_discovery_proxy.serve import state_folder
+from kube_discovery_proxy.serve.certificates import Authority
 
 HERE = Path(__file__).parent
 
@@ -14,3 +19,20 @@ HERE = Path(__file__).parent
 def test_a_released_policy_opens_whole(path):
     written = {key: value for key, value in yaml.safe_load(path.read_text()).items() if value}
     assert written.items() <= policyfile.as_document(policyfile.read(path.read_bytes(), "")).items()
+
+
+def test_a_state_folder_of_the_first_format_keeps_its_authority_and_its_tokens(tmp_path):
+    """Its files are made here as that format has them, so that no key is committed."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    files = {
+        "ca.key": key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
+        "ca.crt": Authority.create(key).pem,
+        "secret": b"ab" * 32,
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    endpoint = Endpoint("https://127.0.0.1:1", static_login(), user="me")
+    in_0_3_0 = "acd114af17a65e7198d6f115fc71c20a9a00e1397319c0b993fab3d56fd3fe10"
+    assert state_folder.token(tmp_path, endpoint) == in_0_3_0
+    assert state_folder.authority(tmp_path).pem == files["ca.crt"]
+    assert {name: (tmp_path / name).read_bytes() for name in files} == files

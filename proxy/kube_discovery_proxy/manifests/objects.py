@@ -160,7 +160,7 @@ def _field(mapping: Any, key: str) -> Any:
     """Read a field as Go does, in any letter case."""
     if not isinstance(mapping, dict):
         return None
-    return mapping.get(key) or next((v for k, v in mapping.items() if k.lower() == key.lower()), "")
+    return mapping.get(key) or {k.lower(): v for k, v in mapping.items()}.get(key.lower())
 
 
 def _text(mapping: Any, key: str) -> str:

@@ -62,7 +62,9 @@ class Node:
                 child = inner.children[step] if inner.children else None
             else:
                 entries = inner.entries() if isinstance(inner.value, dict) else ()
-                child = {str(key.value): value for key, value in entries}.get(step)
+                child = None
+                for key, value in entries:
+                    child = value if key.value == step else child
             if child is None:
                 break
             node = child
@@ -174,13 +176,18 @@ class _Reader:
         last: Any = yaml.MappingEndEvent if is_mapping else yaml.SequenceEndEvent
         children = node.children = []
         event: Any
+        keys = self._keys
         while type(event := self._next()) is not last:
-            is_value = is_mapping and len(children) % 2
-            if is_value and self._keys is not None and not self._is_wanted(children[-1].value):
-                children.append(self._skipped(event, depth + 1))
-            else:
-                children.append(self.node(event, depth + 1, is_key=is_mapping and not is_value))
-            node.size += children[-1].size
+            child = self.node(event, depth + 1, is_key=is_mapping)
+            if is_mapping:
+                key, event = child, self._next()
+                if keys is None or (name := str(key.value)) == MERGE or name.lower() in keys:
+                    child = self.node(event, depth + 1)
+                else:
+                    child = self._skipped(event, depth + 1)
+                children.append(key)
+            children.append(child)
+            node.size += child.size + is_mapping
             if node.size > MAX_VALUES:
                 raise _mistake(_TOO_MANY, start)
         node.is_block = not start.flow_style and bool(children)
@@ -196,22 +203,20 @@ class _Reader:
                 raise _mistake("a key that is no text, as in a template", start)
         node.value = merged(value.pop(MERGE)) | value if MERGE in value else value
 
-    def _is_wanted(self, key: Any) -> bool:
-        return isinstance(key, str) and (key == MERGE or key.lower() in (self._keys or ()))
-
     def _skipped(self, event: Any, depth: int) -> Node:
         """Pass over a value that nobody has asked for. Only what has an anchor is read."""
-        node, unclosed = Node(event.start_mark.index, event.end_mark.index, None), 0
+        node, unclosed, last = Node(event.start_mark.index, 0, None), 0, event
         while True:
-            if type(event) in _ENDS:
+            if (kind := type(event)) in _ENDS:
                 unclosed -= 1
-            elif event.anchor and type(event) is not yaml.AliasEvent:
+            elif event.anchor and kind is not yaml.AliasEvent:
                 node.end = self.node(event, depth + unclosed).end
-            elif type(event) not in _STARTS:
-                node.end = event.end_mark.index - 1
+            elif kind not in _STARTS:
+                last = event
             elif depth + (unclosed := unclosed + 1) > MAX_DEPTH + 1:
                 raise _mistake("nesting depth", event)
             if not unclosed:
+                node.end = max(node.end, last.end_mark.index - 1)
                 return node
             event = self._next()
 

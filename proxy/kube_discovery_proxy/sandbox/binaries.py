@@ -17,9 +17,9 @@ from kube_discovery_proxy.errors import UserError
 ETCD = "etcd==3.4.16"
 CHANNEL = "conda-forge"
 
-# The seconds that each try may take, since rattler waits for ever on a silent connection. The first
-# try is short, to get past a stall soon, and the last is long, for a slow link. A package that has
-# arrived whole is not fetched again.
+# The seconds that each try may take, since rattler's own retries do not get past a download that
+# stalls halfway. The first try is short, to get past a stall soon, and the last is long, for a slow
+# link. A package that has arrived whole is not fetched again.
 TRIES = (120, 240, 1800)
 _HOPELESS = 3  # the exit status of a try that another would not better
 
