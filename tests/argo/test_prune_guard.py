@@ -48,7 +48,9 @@ class App:
 
     def thing(self, version="v1beta1", **annotations):
         item = custom(f"{self.group}/{version}/Thing", "a", spec={"size": 1})
-        return json.dumps(item | {"metadata": {"name": "a", "annotations": annotations}}, indent=1)
+        if annotations:  # an empty mapping would stay OutOfSync under server-side apply
+            item["metadata"]["annotations"] = annotations
+        return json.dumps(item, indent=1)
 
     def render(self, *templates):
         self.argo.push(chart_files(self.name, json.dumps(config_map(self.name)), *templates))
@@ -287,11 +289,9 @@ def test_over_an_upgrade_of_kubernetes(serve):
         cluster = argo.sandbox
         for name in ("lost", "kept"):
             ingress = OLD_INGRESS.replace("name: shop", f"name: {name}")
-            argo.push(
-                chart_files(
-                    name, json.dumps(config_map(name)), gated("extensions/v1beta1/Ingress", ingress)
-                )
-            )
+            ingress = ingress.replace("extensions", "networking.k8s.io")
+            template = gated("networking.k8s.io/v1beta1/Ingress", ingress)
+            argo.push(chart_files(name, json.dumps(config_map(name)), template))
 
         def uid(name):
             return cluster.kubectl(
