@@ -287,10 +287,10 @@ def test_force_does_not_delete_a_crd_whose_objects_another_application_has(argo,
 def test_over_an_upgrade_of_kubernetes(serve):
     with installed("1.21.2", "1.22.4") as argo:
         cluster = argo.sandbox
-        for name in ("lost", "kept"):
+        groups = {"lost": "networking.k8s.io", "kept": "networking.k8s.io", "moved": "extensions"}
+        for name, group in groups.items():
             ingress = OLD_INGRESS.replace("name: shop", f"name: {name}")
-            ingress = ingress.replace("extensions", "networking.k8s.io")
-            template = gated("networking.k8s.io/v1beta1/Ingress", ingress)
+            template = gated(f"{group}/v1beta1/Ingress", ingress.replace("extensions", group))
             argo.push(chart_files(name, json.dumps(config_map(name)), template))
 
         def uid(name):
@@ -298,18 +298,21 @@ def test_over_an_upgrade_of_kubernetes(serve):
                 "get", f"ingress/{name}", "-ojsonpath={.metadata.uid}", check=False
             ).stdout
 
-        argo.add("lost", "kept")
+        argo.add(*groups)
         with argo.controller(cluster.kubeconfig("direct")):
-            argo.sync("lost", "kept")
-        before = uid("kept")
+            argo.sync(*groups)
+        before = uid("kept"), uid("moved")
         cluster.stop()
         cluster.start("1.22.4")
         with argo.controller(serve(cluster, SHIPPED).kubeconfig):
-            argo.compare("lost", "kept")
+            argo.compare(*groups)
             argo.until(lambda: all(REFUSED in json.dumps(argo.status(n)) for n in ("lost", "kept")))
-        argo.forget("kept")
+            # Its tracking annotation names the old group, so Argo CD does not try to prune it.
+            argo.sync("moved")
+        argo.forget("kept", "moved")
         with argo.controller(cluster.kubeconfig("direct")):
             argo.push({"lost/templates/more.json": config_map("more")})
             argo.compare("lost")
             argo.until(lambda: not uid("lost"))
-        assert uid("kept") == before
+        assert all(before)
+        assert (uid("kept"), uid("moved")) == before
