@@ -99,3 +99,11 @@ def test_a_mention(file, text, mention):
 )
 def test_what_is_none(file, text):
     assert found(file, text) == []
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_may_end_in_any_way(end):
+    lines = ["a: 1", "kind: CronJob", "apiVersion: batch/v1beta1", ""]
+    assert found("a.yaml", end.join(lines)) == [(CRON, 3, "MAKES", "")]
+    lines.insert(2, "# kube-discovery-proxy: ignore")
+    assert found("a.yaml", end.join(lines)) == []

@@ -78,7 +78,8 @@ async def test_the_stand_in_is_flagged_and_no_get_or_write_goes_to_it(rig, monke
     reply = await rig.get(f"{NEW}/a", ARGO_CD)
     assert (reply.status, "Retry-After" in reply.headers) == (504, False)
     assert ERROR["message"] in reply.json()["message"]
-    assert [each.method for each in rig.upstream.seen(f"{NEW}/a")] == ["DELETE", "GET"]
+    # The first is the prune guard's own read.
+    assert [each.method for each in rig.upstream.seen(f"{NEW}/a")] == ["GET", "DELETE", "GET"]
 
 
 @pytest.mark.parametrize("ending", ["recovery", "cut", "shutdown"])

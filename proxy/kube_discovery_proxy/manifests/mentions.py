@@ -64,9 +64,10 @@ class Mention(NamedTuple):
 
 def find(text: Text, file: str, wanted: Callable[[Kind], bool]) -> Iterator[Mention]:
     """Find the mentions of the wanted kinds, in alpha and beta versions."""
-    search, starts, ends = _Search(text, file, wanted), [0], [0]
     if not (_VERSION.search(text.text) or "extensions" in text.text):
         return
+    text = Text(text.with_line_feeds, may_ignore=text.may_ignore)
+    search, starts, ends = _Search(text, file, wanted), [0], [0]
     # A text inside a quoted string has its line breaks and its quotes escaped.
     for quoted in _QUOTED.finditer(text.text) if "\\" in text.text else ():
         if re.search(r'\\[n"]', quoted[1]) and not search.is_recorded(quoted.start()):

@@ -111,10 +111,13 @@ class Text:
         return bisect(self._breaks, index - 1) + 1
 
     @cached_property
+    def with_line_feeds(self) -> str:
+        """The text, with a line feed for each line's end even if it has only carriage returns."""
+        return self.text if "\n" in self.text else self.text.replace("\r", "\n")
+
+    @cached_property
     def _breaks(self) -> list[int]:
-        return [
-            match.start() for match in re.finditer("\n" if "\n" in self.text else "\r", self.text)
-        ]
+        return [match.start() for match in re.finditer("\n", self.with_line_feeds)]
 
     @cached_property
     def _marked(self) -> list[int]:
@@ -122,7 +125,7 @@ class Text:
         if not (self.may_ignore and "kube-discovery-proxy" in self.text):
             return []
         marked, waiting, last = [], False, 0
-        for number, line in enumerate([*self.text.split("\n"), "---"], 1):
+        for number, line in enumerate([*self.with_line_feeds.split("\n"), "---"], 1):
             if line.startswith("---"):
                 marked += [last] * (waiting and last > 0)  # it stood at the end of its document
                 waiting, last = waiting and not last, 0
