@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import click
 
+from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis import upgrade
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.apis.upgrade import Upgrade
@@ -36,6 +37,11 @@ class Exit(IntEnum):
     BLOCKED = 3
     UNCERTAIN = 4
     INTERRUPTED = 130
+
+
+def examples(*lines: str) -> str:
+    """Make the end of a command's help from these arguments. click leaves it unwrapped."""
+    return "\n".join(["\b", "Examples:", *(f"  {NAME} {line}" for line in lines)])
 
 
 class _Option(click.Option):

@@ -29,10 +29,10 @@ spec:
 """
 
 
-@click.command()
+@click.command(epilog=common.examples("demo", "demo --keep-running"))
 @common.option("--keep-running", is_flag=True, help="Leave it all running, to try kubectl.")
 def demo(keep_running: bool) -> None:
-    """The whole story, on a throwaway real apiserver.
+    """Show the problem and the cure on a throwaway apiserver.
 
     Fetches etcd and Kubernetes 1.21.2 once (170 MB), and runs them on loopback.
     """

@@ -26,7 +26,7 @@ from kube_discovery_proxy.fix.files import FileFixer, Fixes
 from kube_discovery_proxy.text import count
 
 
-@click.command()
+@click.command(epilog=common.examples("fix -t 1.32 manifests/", "fix --upgrade flux=2.8 --write ."))
 @common.target
 @common.vendor_release
 @common.write

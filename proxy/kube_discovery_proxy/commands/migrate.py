@@ -49,12 +49,14 @@ _shared = common.together(
 )
 
 
-@click.group()
+@click.group(epilog=common.examples("migrate crds", "migrate releases -t 1.25"))
 def migrate() -> None:
     """Move CRDs' stored objects and Helm's records off old versions."""
 
 
-@migrate.command()
+@migrate.command(
+    epilog=common.examples("migrate crds", "migrate crds --store v1 --write widgets.example.com")
+)
 @_shared
 @click.option(
     "--allow-field-loss", is_flag=True, help="Go on if a field is erased, after a backup."
@@ -89,7 +91,9 @@ def crds(names: tuple[str, ...], **flags: Any) -> int:
     )
 
 
-@migrate.command()
+@migrate.command(
+    epilog=common.examples("migrate releases -t 1.25", "migrate releases --write shop/web")
+)
 @_shared
 @click.option(
     "--drop-removed", is_flag=True, help="Take out the kinds that are gone with no replacement."

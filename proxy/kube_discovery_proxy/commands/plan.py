@@ -14,7 +14,11 @@ from kube_discovery_proxy.policy import file as policyfile
 from kube_discovery_proxy.runtime import loop
 
 
-@click.command()
+@click.command(
+    epilog=common.examples(
+        "plan -t 1.32", "plan --upgrade flux=2.8", "plan --crds new-release/crds/ --charts"
+    )
+)
 @connection.cluster
 @connection.http2
 @common.policy
@@ -30,7 +34,7 @@ from kube_discovery_proxy.runtime import loop
 @common.fail_on
 @connection.logging("warning")
 def plan(**flags: Any) -> int:
-    """Say what blocks an upgrade, and what the policy hides.
+    """Say what blocks an upgrade of Kubernetes or of a vendor's CRDs.
 
     With -o config, print the policy with what applications depend on added to its keep list.
     """

@@ -30,7 +30,7 @@ def _duration(text: str) -> timedelta:
     return sum((timedelta(**{_UNITS[unit]: int(number)}) for number, unit in parts), timedelta())
 
 
-@click.command()
+@click.command(epilog=common.examples("report --since 30d", "report -t 1.32 --audit-log audit.log"))
 @common.option("--url", metavar="URL", default="http://127.0.0.1:7080", help="The metrics port.")
 @common.option(
     "--audit-log",

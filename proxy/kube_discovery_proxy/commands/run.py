@@ -32,7 +32,10 @@ _PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, si
 _SIGNALLED = 128
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    epilog=common.examples("run -t 1.25 -- helm upgrade shop ./chart"),
+    context_settings={"allow_interspersed_args": False},
+)
 @connection.cluster
 @connection.http2
 @common.policy

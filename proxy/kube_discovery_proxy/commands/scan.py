@@ -37,7 +37,11 @@ files = common.together(
 )
 
 
-@click.command()
+@click.command(
+    epilog=common.examples(
+        "scan -t 1.32 manifests/ charts/shop", "scan --crds new-release/crds/ -o json ."
+    )
+)
 @common.target
 @common.vendor_release
 @common.output("markdown")

@@ -27,7 +27,7 @@ from kube_discovery_proxy.telemetry.logs import log
 STILL_SERVING_SECONDS = 600
 
 
-@click.command()
+@click.command(epilog=common.examples("serve", "serve --context staging --exclude extensions"))
 @connection.cluster
 @connection.http2
 @common.policy
@@ -61,7 +61,7 @@ def serve(**flags: Any) -> None:
     loop.run(_serve(endpoint, policy, listening, metrics, flags["shutdown_delay"], valid))
 
 
-@click.command()
+@click.command(epilog=common.examples("init --write-kubeconfig proxy.kubeconfig"))
 @connection.cluster
 @connection.listening
 @common.remote_clusters
