@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import sysconfig
 
 from kube_discovery_proxy.runtime import loop
 from tests.benchmark import argo, discovery, finding, fleet, http1, http2, memory, routes, table
@@ -29,7 +30,10 @@ if unknown := set(sys.argv[1:]) - set(parts):
 for name in [name for name in os.environ if name.startswith("KUBE")]:
     del os.environ[name]
 loop.raise_open_file_limit()
-print(f"{os.cpu_count()} cores, Python {platform.python_version()}, Kubernetes {routes.RELEASE}\n")
+is_optimised = "--enable-optimizations" in (sysconfig.get_config_var("CONFIG_ARGS") or "")
+build = f"{platform.python_compiler()}, {'with' if is_optimised else 'WITHOUT'} optimisations"
+print(f"{os.cpu_count()} cores, Kubernetes {routes.RELEASE}")
+print(f"Python {platform.python_version()} ({build}). The image has an optimised 3.13.\n")
 print(table.HEAD)
 for name in sys.argv[1:] or parts:
     loop.run(parts[name]())

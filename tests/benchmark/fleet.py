@@ -3,6 +3,7 @@
 import base64
 import json
 import time
+from dataclasses import replace
 from statistics import median
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
@@ -59,20 +60,21 @@ async def cold_start():
             order("sweep", *ways)
             return time.perf_counter() - started
 
+    def apart(way):
+        """The client keeps a transport for each route, as Argo CD does for each cluster."""
+        return [replace(way, authority=way.authority + b"\n" * n) for n in range(20)]
+
     with Sandbox("1.21.2", audit=False) as cluster:
         _register(cluster, 20)
-        direct, proxied = [], []
-        # The client keeps a transport for each route, as Argo CD does for each cluster.
-        apart = [
-            Route(cluster.url, cluster.tokens["direct"], cluster.authority.pem + b"\n" * n)
-            for n in range(20)
-        ]
+        direct, peer, proxied = [], [], []
         for _ in range(5):
-            direct.append(sweep(apart))
+            direct.append(sweep(apart(routes.direct(cluster))))
+            with routes.go_proxy(cluster) as go:
+                peer.append(sweep(apart(go)))
             with routes.proxy(cluster, "--remote-cluster=*", "--keep-in-use") as ours:
                 proxied.append(sweep(_routed(cluster, ours)))
-    what = "Cold start of 20 clusters on legacy discovery, s"
-    table.against_direct(what, median(direct), median(proxied), 1.3)
+    what = f"Cold start of 20 clusters on legacy discovery, {median(direct):.2f} s directly, s"
+    table.beside(what, median(peer), median(proxied), 1, "Go proxy")
 
 
 async def secrets():

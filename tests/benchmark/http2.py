@@ -22,7 +22,7 @@ async def small_requests():
         goclient.started() as order,
     ):
         create(cluster, DEFAULT, config_map("small"))
-        for width, rounds, requests, target in ((1, 50, 200, 1.15), (32, 11, 1600, 0.8)):
+        for width, rounds, requests, target in ((1, 50, 200, 1.05), (32, 11, 1600, 0.7)):
             cpu, p50 = defaultdict(list), defaultdict(list)
             for _ in range(1 + rounds):  # short turns, so that drift treats all ways alike
                 for way in (routes.direct(cluster), theirs, ours):
@@ -46,6 +46,7 @@ async def large_list():
     with (
         Sandbox(RELEASE, audit=False) as cluster,
         routes.kubectl(cluster) as theirs,
+        routes.go_proxy(cluster) as go,
         routes.proxy(cluster) as ours,
         goclient.started() as order,
     ):
@@ -54,15 +55,14 @@ async def large_list():
         for way in ways:
             Path(f"/proc/{way.process.popen.pid}/clear_refs").write_text("5")  # resets the peak
         for pace in [0] * ROUNDS + [5 * MIB] * 3:
-            for way in ways:
+            for way in (go, ours) if pace else ways:
                 before = way.cpu()
                 size = order("list", way, target=target, bytesPerSecond=pace)
                 assert size > 50e6
                 cpu[pace, way.url].append((way.cpu() - before) / size * 1e9)
         table.beside("CPU per MB of a 50 MB list, ms", *(median(cpu[0, w.url]) for w in ways), 1.3)
-        table.beside(
-            "The same, read at 5 MiB/s, ms", *(median(cpu[5 * MIB, w.url]) for w in ways), 1.2
-        )
+        slow = (median(cpu[5 * MIB, way.url]) for way in (go, ours))
+        table.beside("The same, read at 5 MiB/s, ms", *slow, 0.8, "Go proxy")
         grown = (
             (routes.peak_rss(w.process.popen.pid) - rss) / MIB
             for w, rss in zip(ways, idle, strict=True)

@@ -1,11 +1,11 @@
-"""The three ways to the apiserver, and a client that costs little on any of them."""
+"""The ways to the apiserver, and a client that costs little on any of them."""
 
 import asyncio
 import re
 import secrets
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -16,7 +16,7 @@ from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.process import Process, free_port
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
-from tests.support.clients import answers
+from tests.support.clients import answers, run
 
 MIB = 1 << 20
 RELEASE = "1.34.3"
@@ -112,6 +112,18 @@ def kubectl(cluster):
     with Process(command, cluster.directory / "kubectl.log") as process:
         process.wait_for(lambda: answers(f"http://127.0.0.1:{port}/version"))
         yield Route(f"http://127.0.0.1:{port}", process=process)
+
+
+@contextmanager
+def go_proxy(cluster):
+    """peer/main.go, which unlike kubectl proxy also encrypts to its client."""
+    program, port = cluster.directory / "peer", free_port()
+    if not program.exists():
+        run("go", "build", "-o", program, Path(__file__).with_name("peer") / "main.go")
+    command = [program, f"127.0.0.1:{port}", cluster.url, cluster.directory]
+    with Process(command, cluster.directory / "peer.log") as process:
+        process.wait_for(lambda: psutil.Process(process.popen.pid).net_connections())
+        yield replace(direct(cluster), url=f"https://127.0.0.1:{port}", process=process)
 
 
 @contextmanager

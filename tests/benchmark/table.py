@@ -7,15 +7,15 @@ def _figure(value):
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def beside(measure, theirs, ours, times):
-    """Ours may be at most `times` theirs."""
-    cells = _figure(theirs), f"{_figure(ours)} ({ours / theirs:.2f}x)", f"{times}x"
+def beside(measure, theirs, ours, times, peer=""):
+    """Ours may be at most `times` theirs. `peer` says whose that is, if not kubectl proxy's."""
+    label = f"{_figure(theirs)} ({peer})" if peer else _figure(theirs)
+    cells = label, f"{_figure(ours)} ({ours / theirs:.2f}x)", f"{times}x"
     _row(measure, *cells, ours <= theirs * times)
 
 
 def against_direct(measure, direct, ours, times):
-    cells = f"{_figure(direct)} (no proxy)", f"{_figure(ours)} ({ours / direct:.2f}x)", f"{times}x"
-    _row(measure, *cells, ours <= direct * times)
+    beside(measure, direct, ours, times, "no proxy")
 
 
 def limited(measure, theirs, ours, limit=None):
