@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
@@ -20,6 +21,8 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure():
     loop.raise_open_file_limit()
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

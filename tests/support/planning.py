@@ -14,7 +14,8 @@ from kube_discovery_proxy.commands import findings_table
 from kube_discovery_proxy.commands.screen import Screen
 from kube_discovery_proxy.gitops.applications import Application
 from kube_discovery_proxy.gitops.destination import ClusterNames
-from kube_discovery_proxy.kube.client import Answer, Headers
+from kube_discovery_proxy.kube.client import Answer
+from kube_discovery_proxy.runtime.headers import Headers
 
 URL = "https://cluster.example"
 

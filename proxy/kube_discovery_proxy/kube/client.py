@@ -7,31 +7,30 @@ import time
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from itertools import chain
+from typing import NamedTuple
 
 import aiohttp
 from aiohttp.connector import Connection
-from multidict import CIMultiDict
 from yarl import URL
 
 from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.errors import UpstreamError
-from kube_discovery_proxy.kube import connector, pool
+from kube_discovery_proxy.kube import connector
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.kube.credentials.endpoint import Credential, Endpoint
 from kube_discovery_proxy.kube.discovery import UnreadableError
-from kube_discovery_proxy.kube.pool import Body, HeldBody, Pool
+from kube_discovery_proxy.kube.pool import Body, Exchange, HeldBody, Pool, Response
 from kube_discovery_proxy.runtime import http2
+from kube_discovery_proxy.runtime.headers import Field, Headers
 from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
 from kube_discovery_proxy.runtime.http1_client import drop_idle
-from kube_discovery_proxy.runtime.http2 import HeaderFields, StreamError
+from kube_discovery_proxy.runtime.http2 import StreamError
+from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.runtime.single_flight import SingleFlight
 from kube_discovery_proxy.text import clip
-
-Headers = CIMultiDict[str]
-AnyResponse = aiohttp.ClientResponse | pool.Response
-R = TypeVar("R", bound=AnyResponse)
 
 READS = frozenset({"GET", "HEAD"})
 # After gunzip. Discovery with 3,000 CRDs takes under 2 MiB.
@@ -52,6 +51,21 @@ class Answer(NamedTuple):
     status: int
     headers: Headers
     body: bytes
+
+
+@dataclass(slots=True)
+class _Request:
+    method: str
+    target: str
+    headers: Headers
+    body: Body | None
+    # That of the last try.
+    credential: Credential = _NOBODY
+
+    @property
+    def is_read(self) -> bool:
+        """Whether it does no harm to send it twice."""
+        return self.method in READS and self.body is None
 
 
 class Upstream:
@@ -99,28 +113,12 @@ class Upstream:
         body: Body | None = None,
         *,
         as_proxy: bool,
-    ) -> Awaitable[AnyResponse]:
+    ) -> Pending[Response]:
         """Send a request in the best protocol on offer. It is done once its answer has begun."""
-        attempt: Callable[[Credential, Headers], Awaitable[AnyResponse]]
-        if self._pool:
-            attempt = partial(self._http2, self._pool, method, target, body)
-        else:
-            attempt = partial(self._http1, method, target, body, False)
-        return self._logged_in(attempt, headers, as_proxy, method in READS and body is None)
-
-    async def send(
-        self,
-        method: str,
-        target: str,
-        headers: Headers,
-        body: aiohttp.StreamReader | None = None,
-        *,
-        as_proxy: bool,
-        decompress: bool = False,
-    ) -> aiohttp.ClientResponse:
-        """Open a request as `open` does, but always in HTTP/1.1."""
-        attempt = partial(self._http1, method, target, body, decompress)
-        return await self._logged_in(attempt, headers, as_proxy, method in READS and body is None)
+        request = _Request(method, target, headers, body)
+        credential = (self._at_hand() or self._log_in()) if as_proxy else _NOBODY
+        sent = Pending(credential).then(partial(self._send, request))
+        return sent.then(partial(self._renew_after_401, request)).catch(self._reported)
 
     async def read(
         self,
@@ -138,7 +136,7 @@ class Upstream:
         body = bytearray()
         sent = HeldBody(content) if content else None
         with closing(await self.open(method, target, headers, sent, as_proxy=as_proxy)) as response:
-            zipped = response.headers.get("Content-Encoding", "").lower() == "gzip"
+            zipped = response.headers.get("Content-Encoding").lower() == "gzip"
             gunzip = zlib.decompressobj(wbits=31)
             try:
                 while piece := await self.next_piece(response):
@@ -149,9 +147,9 @@ class Upstream:
                 raise self.unreadable(target, "its gzip is damaged") from None
             if zipped and body and not gunzip.eof:
                 raise self.unreadable(target, "its gzip is cut")
-        return Answer(response.status, response.headers.copy(), bytes(body))
+        return Answer(response.status, response.headers, bytes(body))
 
-    async def next_piece(self, response: AnyResponse) -> bytes:
+    async def next_piece(self, response: Response) -> bytes:
         """Empty at the end of the body. A cut body raises."""
         try:
             return await response.content.readany()
@@ -183,7 +181,7 @@ class Upstream:
             raise self.failed(connector.rejection(self.endpoint))
         return answer
 
-    async def lines(self, response: AnyResponse) -> AsyncIterator[bytes]:
+    async def lines(self, response: Response) -> AsyncIterator[bytes]:
         """The events of a watch."""
         rest = b""
         while piece := await self.next_piece(response):
@@ -203,7 +201,7 @@ class Upstream:
         """A connection, and the request that is to be written to it by hand."""
         try:
             credential = await self._current() if as_proxy else _NOBODY
-            signed = self._signed(headers, credential) if as_proxy else headers
+            signed = self._signed(headers, credential)
             request = self._request(self._contexts.get(credential.certificate), target, signed)
             return await self._connect(request), request, credential
         except (aiohttp.ClientError, UpstreamError) as error:
@@ -214,7 +212,7 @@ class Upstream:
         if credential is self._credential:
             self._credential = None
 
-    def failed(self, error: Exception) -> UpstreamError:
+    def failed(self, error: BaseException) -> UpstreamError:
         """Report a failure, and return it in the form in which it is raised."""
         if not isinstance(error, UpstreamError):
             error = connector.explain(error, self.endpoint)
@@ -227,78 +225,63 @@ class Upstream:
         path = clip(target.partition("?")[0])
         return self.failed(UpstreamError("invalid", f"cannot read the apiserver's {path}: {why}"))
 
-    async def _logged_in(
-        self,
-        attempt: Callable[[Credential, Headers], Awaitable[R]],
-        headers: Headers,
-        as_proxy: bool,
-        repeatable: bool,
-    ) -> R:
-        """Make an attempt. After a 401 renew the credentials, and send a read once more."""
-        try:
-            if not as_proxy:
-                return await attempt(_NOBODY, headers)
-            credential = await self._current()
-            response = await attempt(credential, self._signed(headers, credential))
-            if response.status == 401:
-                self.reject(credential)
-                with ExitStack() as refusal:
-                    refusal.callback(response.close)
-                    if repeatable and (fresh := await self._current()) != credential:
-                        return await attempt(fresh, self._signed(headers, fresh))
-                    refusal.pop_all()
-            return response
-        except (aiohttp.ClientError, StreamError, UpstreamError) as error:
-            raise self.failed(error) from None
+    def _send(self, request: _Request, credential: Credential) -> Awaitable[Response]:
+        """Send in HTTP/2, unless the server or the size of the head calls for HTTP/1.1."""
+        request.credential, headers = credential, self._signed(request.headers, credential)
+        if not (self._pool and (head := self._head(request.method, request.target, headers))):
+            return self._send_in_http1(request, headers)
+        context = self._contexts.get(credential.certificate, http2=True)
+        exchange = Exchange(self._pool, context, head, request.body)
+        if connection := self._pool.with_room(context):
+            return exchange.send(connection)
+        return Pending(self._pool.connection(context)).then(
+            lambda new: exchange.send(new) if new else self._send_in_http1(request, headers)
+        )
 
-    def _http1(
-        self,
-        method: str,
-        target: str,
-        body: Body | None,
-        decompress: bool,
-        credential: Credential,
-        headers: Headers,
-    ) -> Awaitable[aiohttp.ClientResponse]:
-        return self._session.request(
-            method,
-            self._locate(target),
-            headers=headers,
-            data=body,
-            ssl=self._contexts.get(credential.certificate),
+    def _renew_after_401(
+        self, request: _Request, response: Response
+    ) -> Response | Awaitable[Response]:
+        if response.status != 401:
+            return response
+        self.reject(request.credential)
+        is_ours = request.credential is not _NOBODY
+        return self._read_again(request, response) if is_ours and request.is_read else response
+
+    async def _read_again(self, request: _Request, refusal: Response) -> Response:
+        """Send a read once more, if to log in again gives other credentials."""
+        with ExitStack() as stack:
+            stack.callback(refusal.close)
+            if (fresh := await self._current()) != request.credential:
+                return await self._send(request, fresh)
+            stack.pop_all()
+        return refusal
+
+    def _reported(self, error: BaseException) -> BaseException:
+        is_failure = isinstance(error, aiohttp.ClientError | StreamError | UpstreamError)
+        return self.failed(error) if is_failure else error
+
+    async def _send_in_http1(self, request: _Request, headers: Headers) -> Response:
+        response = await self._session.request(
+            request.method,
+            self._locate(request.target),
+            headers=headers.for_aiohttp(),
+            data=request.body,
+            ssl=self._contexts.get(request.credential.certificate),
             server_hostname=self.endpoint.server_name,
             proxy=self._proxy,
             allow_redirects=False,
-            auto_decompress=decompress,
-            middlewares=() if method in READS and body is None else (self._only_once,),
+            auto_decompress=False,
+            middlewares=() if request.is_read else (self._only_once,),
         )
+        headers = Headers.from_http1(response.raw_headers)
+        return Response(response.status, headers, response.content, response.close)
 
-    async def _http2(
-        self,
-        connections: Pool,
-        method: str,
-        target: str,
-        body: Body | None,
-        credential: Credential,
-        headers: Headers,
-    ) -> AnyResponse:
-        """Or HTTP/1.1 after all, if the server or the size of the head calls for it."""
-        if head := self._head(method, target, headers):
-            context = self._contexts.get(credential.certificate, http2=True)
-            if response := await connections.send(context, head, body):
-                return response
-        return await self._http1(method, target, body, False, credential, headers)
-
-    def _head(self, method: str, target: str, headers: Headers) -> HeaderFields | None:
+    def _head(self, method: str, target: str, headers: Headers) -> list[Field] | None:
         """Make an HTTP/2 head, or None for a request that is safe only in HTTP/1.1."""
         path = (self._prefix + target).encode()
-        head = [
-            (b":method", method.encode()),
-            (b":path", path),
-            *self._origin,
-            *http2.encode(headers),
-        ]
-        return head if sum([len(n) + len(v) + 32 for n, v in head]) < MAX_HTTP2_HEAD_BYTES else None
+        head = [(b":method", method.encode()), (b":path", path), *self._origin, *headers.fields()]
+        size = sum(map(len, chain(*head))) + 32 * len(head)  # as RFC 9113 counts it
+        return head if size < MAX_HTTP2_HEAD_BYTES else None
 
     def _request(
         self, context: ssl.SSLContext, target: str, headers: Headers
@@ -306,7 +289,7 @@ class Upstream:
         return aiohttp.ClientRequest(
             "GET",
             self._locate(target),
-            headers=headers,
+            headers=headers.for_aiohttp(),
             skip_auto_headers=self._session.skip_auto_headers,
             loop=asyncio.get_running_loop(),
             ssl=context,
@@ -330,16 +313,21 @@ class Upstream:
         )
 
     def _signed(self, headers: Headers, credential: Credential) -> Headers:
+        if credential is _NOBODY:
+            return headers
         headers = headers.copy()
         if credential.authorization:
             headers["Authorization"] = credential.authorization
-        headers.extend(self.endpoint.impersonation)
+        for name, value in self.endpoint.impersonation:
+            headers.add(name, value)
         return headers
 
+    def _at_hand(self) -> Credential | None:
+        credential = self._credential
+        return credential if credential and time.monotonic() < credential.renew_at else None
+
     async def _current(self) -> Credential:
-        if self._credential and time.monotonic() < self._credential.renew_at:
-            return self._credential
-        return await self._log_in()
+        return self._at_hand() or await self._log_in()
 
     async def _renew(self) -> Credential:
         self._credential = await self.endpoint.login()
@@ -356,7 +344,7 @@ class Upstream:
 
 
 def own_headers(accept: str = "application/json") -> Headers:
-    return Headers({"Accept": accept, "User-Agent": f"{NAME}/{__version__}"})
+    return Headers.of([("Accept", accept), ("User-Agent", f"{NAME}/{__version__}")])
 
 
 def body_of(answer: Answer) -> bytes:
@@ -365,9 +353,9 @@ def body_of(answer: Answer) -> bytes:
     return answer.body
 
 
-def retry_after(answer: Answer | AnyResponse) -> int | None:
+def retry_after(answer: Answer | Response) -> int | None:
     """The seconds after which the apiserver wants to be asked again, if it does."""
-    seconds = answer.headers.get("Retry-After", "")
+    seconds = answer.headers.get("Retry-After")
     if (answer.status == 429 or answer.status >= 500) and re.fullmatch("[0-9]{1,9}", seconds):
         return min(int(seconds), MAX_RETRY_AFTER_SECONDS)
     return None

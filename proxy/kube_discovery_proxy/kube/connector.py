@@ -29,7 +29,7 @@ def create(proxy_url: URL | None) -> tuple[aiohttp.BaseConnector, URL | None]:
     return connector, proxy_url
 
 
-def explain(error: Exception, endpoint: Endpoint) -> UpstreamError:
+def explain(error: BaseException, endpoint: Endpoint) -> UpstreamError:
     """Turn a failure of aiohttp's into its cause and remedy. Its own text can quote headers."""
     server = f"the apiserver at {endpoint.url}"
     if proxy := endpoint.proxy_url:

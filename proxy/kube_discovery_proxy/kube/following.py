@@ -10,9 +10,10 @@ import msgspec
 
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.kube import discovery, lists
-from kube_discovery_proxy.kube.client import AnyResponse, Upstream, retry_after
+from kube_discovery_proxy.kube.client import Upstream, retry_after
 from kube_discovery_proxy.kube.discovery import UnreadableError
 from kube_discovery_proxy.kube.lists import ForbiddenError, GoneError
+from kube_discovery_proxy.kube.pool import Response
 
 RETRY_SECONDS = 1
 MAX_RETRY_SECONDS = 10
@@ -30,7 +31,7 @@ class Collection(Protocol):
     async def list(self) -> str | None:
         """Take in all of it, and give its resourceVersion. None if there is nothing to watch."""
 
-    def watch(self, version: str, seconds: int) -> Awaitable[AnyResponse]: ...
+    def watch(self, version: str, seconds: int) -> Awaitable[Response]: ...
     def take(self, change: str, item: msgspec.Raw) -> None: ...
     def working(self) -> None: ...
     def failed(self, why: str, retry: float) -> None: ...
@@ -91,7 +92,7 @@ class Follower:
             raise upstream.unreadable(resource, error) from None
         await asyncio.sleep(started + RETRY_SECONDS - time.monotonic())  # if it ended at once
 
-    async def _read(self, response: AnyResponse) -> None:
+    async def _read(self, response: Response) -> None:
         if response.status == 403:
             raise ForbiddenError
         if response.status in (404, 410):

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from aiohttp.connector import Connection
-from multidict import CIMultiDict
 
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.kube.connector import DIAL_SECONDS, IDLE_SECONDS
 from kube_discovery_proxy.runtime import http2
+from kube_discovery_proxy.runtime.headers import Field, Headers
 from kube_discovery_proxy.runtime.http1_client import hand_over
 from kube_discovery_proxy.runtime.http2 import (
     ClientConnection,
-    HeaderFields,
     Stream,
     StreamRefusedError,
 )
+from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.runtime.single_flight import start
 
 # The apiserver's own limit. Where it allows more, this bounds what one lost connection takes.
@@ -38,7 +38,7 @@ MAX_REPEATED_BYTES = 3 << 20
 
 
 class Body(Protocol):
-    """A request's body: as much of aiohttp's StreamReader as it takes to send it."""
+    """A body that may still be coming. aiohttp's StreamReader and an HTTP/2 stream are such."""
 
     def is_eof(self) -> bool: ...
     def exception(self) -> BaseException | None: ...
@@ -72,17 +72,12 @@ class HeldBody:
 
 @dataclass(slots=True)
 class Response:
-    """An HTTP/2 response, with as much of aiohttp's ClientResponse as the proxy uses."""
+    """An answer whose head has come, in either protocol. Whoever gets it calls `close`."""
 
     status: int
-    headers: CIMultiDict[str]
-    content: Stream
-    upload: asyncio.Task[None] | None = None
-
-    def close(self) -> None:
-        if self.upload:
-            self.upload.cancel()
-        self.content.cancel()
+    headers: Headers
+    content: Body
+    close: Callable[[], None]
 
 
 class _Upload:
@@ -129,38 +124,16 @@ class _Lane:
 
 class Pool:
     def __init__(self, dial: Callable[[ssl.SSLContext], Awaitable[Connection]], url: str) -> None:
-        self._dial, self._url = dial, url
+        self._dial, self.url = dial, url
         # There is a context for each client certificate.
         self._lanes: defaultdict[ssl.SSLContext, _Lane] = defaultdict(_Lane)
         self._http1_until = 0.0
 
-    async def send(
-        self, context: ssl.SSLContext, head: HeaderFields, body: Body | None
-    ) -> Response | None:
-        """Send a request. If the server does not speak HTTP/2, send nothing and give None.
-
-        A request is sent again only if the server has promised that it did not process it.
-        """
-        upload = None if body is None else _Upload(body)
-        for attempt in range(MAX_REFUSALS):
-            if not (connection := await self._connection(context)):
-                if attempt:
-                    break
-                return None
-            stream = connection.request(head, end=upload is None)
-            response = Response(0, _NO_HEADERS, stream, upload.begin(stream) if upload else None)
-            try:
-                response.headers = await stream.response()
-                response.status = int(response.headers.pop(":status"))
-                return response
-            except StreamRefusedError:
-                response.close()
-                if upload and upload.size > MAX_REPEATED_BYTES:
-                    break
-            except BaseException:
-                response.close()
-                raise
-        raise UpstreamError("connect", f"the apiserver at {self._url} takes no request; try again")
+    def with_room(self, context: ssl.SSLContext) -> ClientConnection | None:
+        for connection in self._lanes[context].connections:
+            if connection.has_room:
+                return connection
+        return None
 
     async def aclose(self) -> None:
         dials = [dial for lane in self._lanes.values() for dial in lane.dials]
@@ -172,12 +145,10 @@ class Pool:
                 connection.abort()
         await asyncio.sleep(0)  # for their callbacks
 
-    async def _connection(self, context: ssl.SSLContext) -> ClientConnection | None:
-        while True:
+    async def connection(self, context: ssl.SSLContext) -> ClientConnection | None:
+        """Find or open a connection with room. None if the server does not speak HTTP/2."""
+        while not (connection := self.with_room(context)):
             lane = self._lanes[context]
-            for connection in lane.connections:
-                if connection.has_room:
-                    return connection
             if time.monotonic() < self._http1_until:
                 return None
             dialing = len(lane.dials)
@@ -190,6 +161,7 @@ class Pool:
             finally:
                 lane.waiting -= 1
             done.pop().result()
+        return connection
 
     async def _open(self, context: ssl.SSLContext, lane: _Lane) -> None:
         dialed = await self._dial(context)
@@ -217,10 +189,48 @@ class Pool:
             raise self._not_greeted()
 
     def _not_greeted(self) -> UpstreamError:
-        message = f"the apiserver at {self._url} closed a new connection, or said nothing on it"
+        message = f"the apiserver at {self.url} closed a new connection, or said nothing on it"
         return UpstreamError(
             "connect", f"{message}; check that it is up, and the client certificate"
         )
 
 
-_NO_HEADERS: CIMultiDict[str] = CIMultiDict()
+class Exchange:
+    """One request in HTTP/2. It is sent again only if the server promises that it did nothing."""
+
+    __slots__ = ("_context", "_head", "_pool", "_pump", "_stream", "_tries", "_upload")
+
+    def __init__(
+        self, pool: Pool, context: ssl.SSLContext, head: list[Field], body: Body | None
+    ) -> None:
+        self._pool, self._context, self._head, self._tries = pool, context, head, 0
+        self._upload = None if body is None else _Upload(body)
+
+    def send(self, connection: ClientConnection) -> Pending[Response]:
+        self._tries += 1
+        self._stream = stream = connection.request(self._head, end=self._upload is None)
+        self._pump = self._upload.begin(stream) if self._upload else None
+        return Pending(stream).then(self._answered, self._failed)
+
+    def _answered(self, head: Headers) -> Response:
+        close = self._close if self._pump else self._stream.cancel
+        return Response(int(head.pop(":status")), head, self._stream, close)
+
+    def _failed(self, error: BaseException) -> BaseException | Awaitable[Response]:
+        self._close()
+        return self._send_again() if isinstance(error, StreamRefusedError) else error
+
+    async def _send_again(self) -> Response:
+        pool, is_kept = self._pool, not self._upload or self._upload.size <= MAX_REPEATED_BYTES
+        if (
+            is_kept
+            and self._tries < MAX_REFUSALS
+            and (found := await pool.connection(self._context))
+        ):
+            return await self.send(found)
+        raise UpstreamError("connect", f"the apiserver at {pool.url} takes no request; try again")
+
+    def _close(self) -> None:
+        if self._pump:
+            self._pump.cancel()
+        self._stream.cancel()

@@ -147,9 +147,7 @@ class _Attempt:
         """Wait until no write can be under way that began before the CRD last changed."""
         age = 0.0
         with suppress(ValueError, TypeError, UpstreamError):  # then its age is not known
-            now = parsedate_to_datetime(
-                (await self._upstream.get("/version")).headers.get("Date", "")
-            )
+            now = parsedate_to_datetime((await self._upstream.get("/version")).headers.get("Date"))
             if reached(_TRUE_TIMES, self._work.inventory.view.server):
                 age = (now - max(map(datetime.fromisoformat, self._changed_at))).total_seconds()
         if (seconds := min(SETTLE_SECONDS - age, SETTLE_SECONDS)) > 0:

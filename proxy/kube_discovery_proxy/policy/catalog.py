@@ -15,9 +15,10 @@ from kube_discovery_proxy.apis.names import Group, Resource, Version
 from kube_discovery_proxy.apis.release import Release, reached
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.kube import discovery
-from kube_discovery_proxy.kube.client import Headers, Upstream, body_of, own_headers, retry_after
+from kube_discovery_proxy.kube.client import Upstream, body_of, own_headers, retry_after
 from kube_discovery_proxy.kube.discovery import UnreadableError, group_path
 from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.single_flight import FreshFlights
 
 T = TypeVar("T")
@@ -68,7 +69,7 @@ async def read_catalog(
     for path, group in (("/api", ""), ("/apis", None)):
         answer = await upstream.get(path, _ANY_FORM)
         try:
-            if discovery.is_aggregated(answer.headers.get("Content-Type", "")):
+            if discovery.is_aggregated(answer.headers.get("Content-Type")):
                 catalog |= discovery.read_aggregated(body_of(answer))
             else:
                 catalog |= await reader.read(discovery.read_groups(body_of(answer), group))

@@ -5,15 +5,15 @@ that stalls holds one window of memory, and holds up no other stream.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, cast
 
 import ngh2
 import structlog
-from multidict import CIMultiDict, MultiMapping, istr
 from ngh2 import ErrorCode, Setting
+
+from kube_discovery_proxy.runtime.headers import Field, Headers
 
 WINDOW_BYTES = 1 << 20
 # On one connection from a caller. client-go opens another when it needs more.
@@ -38,7 +38,6 @@ _MALFORMED = (
 )
 
 log = structlog.get_logger()
-HeaderFields = list[tuple[bytes, bytes]]
 
 
 class StreamError(ConnectionError):
@@ -54,38 +53,23 @@ def is_http2(transport: asyncio.BaseTransport) -> bool:
     return tls is not None and tls.selected_alpn_protocol() == "h2"
 
 
-def encode(headers: MultiMapping[str]) -> HeaderFields:
-    return [(_wire_name(n), v.encode("utf-8", "surrogateescape")) for n, v in headers.items()]
-
-
-def decode(fields: Iterable[tuple[bytes, bytes]]) -> CIMultiDict[str]:
-    """Pseudo-headers too, under their names with the colon."""
-    return CIMultiDict([(_name(n), v.decode("utf-8", "surrogateescape")) for n, v in fields])
-
-
-@lru_cache(256)
-def _wire_name(name: str) -> bytes:
-    return name.lower().encode()
-
-
-@lru_cache(256)
-def _name(name: bytes) -> istr:
-    """Spell a header's name as Go does in HTTP/1.1."""
-    return istr("-".join(map(str.capitalize, name.decode("latin-1").split("-"))))
-
-
 class Stream:
     """One request and its response. What comes in is read as from aiohttp's StreamReader."""
 
     __slots__ = (
-        *("_connection", "_ended", "_error", "_id", "_pieces", "_reader", "_sink"),
-        *("_source", "_unacknowledged", "_writable", "_writer", "closed", "head", "on_close"),
+        *("_connection", "_ended", "_error", "_head", "_id", "_pieces", "_reader", "_sink"),
+        *("_source", "_unacknowledged", "_writable", "_writer"),
+        *("closed", "has_body", "on_close", "on_response"),
     )
 
     def __init__(self, connection: "Connection", number: int) -> None:
-        self.head: Iterable[tuple[bytes, bytes]] | None = None
         self.closed = False
+        # None until the other side's head has come, and then whether more follows it.
+        self.has_body: bool | None = None
         self.on_close: Callable[[], object] | None = None
+        # Called once, with what `response` would give or raise.
+        self.on_response: Callable[[Headers | StreamError], object] | None = None
+        self._head: Headers | None = None
         self._connection, self._id = connection, number
         self._pieces: list[bytes] = []
         self._unacknowledged = 0
@@ -119,11 +103,12 @@ class Stream:
         while piece := await self.readany():
             yield piece
 
-    async def response(self) -> CIMultiDict[str]:
-        while self.head is None:
+    async def response(self) -> Headers:
+        """Wait for the response's head, which has its status under `:status`."""
+        while self._head is None:
             await self._wait()
-        head, self.head = self.head, ()
-        return decode(head)
+        head, self._head = self._head, None
+        return head
 
     def pipe(self, sink: "Stream") -> None:
         """Pass on all that comes in, as it comes, with no task. A cut is passed on as a reset."""
@@ -134,7 +119,7 @@ class Stream:
         if self._error:
             sink.reset()
 
-    def respond(self, status: int, fields: HeaderFields, *, hold: bool = False) -> None:
+    def respond(self, status: int, fields: list[Field], *, hold: bool = False) -> None:
         """Send the head. With `hold` it may wait for the body, so that both leave in one write."""
         connection, head = self._connection, [(b":status", b"%d" % status), *fields]
         if self.closed:
@@ -183,6 +168,17 @@ class Stream:
             self._fail()
         self._acknowledge(self._unacknowledged)
 
+    def _answered(self, head: Headers, end: bool) -> None:
+        if self._error:
+            return
+        self.has_body, self._ended = not end, end
+        if on_response := self.on_response:
+            self.on_response = None
+            on_response(head)
+        else:
+            self._head = head
+            _wake(self._reader)
+
     def _received(self, data: bytes, end: bool) -> None:
         self._unacknowledged += len(data)
         if self._error:  # cancelled, but the connection's window must still get these bytes back
@@ -218,7 +214,7 @@ class Stream:
 
     def _close(self, code: int) -> None:
         self.closed, self._writable, self._source = True, False, None
-        refused = code == ErrorCode.REFUSED_STREAM and self.head is None
+        refused = code == ErrorCode.REFUSED_STREAM and self.has_body is None
         self._fail(StreamRefusedError if refused else StreamError)
         _wake(self._writer)
         if on_close := self.on_close:
@@ -231,6 +227,9 @@ class Stream:
             _wake(self._reader)
             if self._sink:
                 self._sink.reset()
+            if on_response := self.on_response:
+                self.on_response = None
+                on_response(self._error)
 
     async def _wait(self) -> None:
         if not self._error:
@@ -366,9 +365,11 @@ class Connection(asyncio.Protocol):
 
 
 class ServerConnection(Connection):
-    """Calls `on_request` with each new stream, whose `head` is the request's."""
+    """Calls `on_request` with each new stream and its head, pseudo-headers included."""
 
-    def __init__(self, on_request: Callable[[Stream], None], first: float, idle: float) -> None:
+    def __init__(
+        self, on_request: Callable[[Stream, Headers], None], first: float, idle: float
+    ) -> None:
         """It is closed if no request has come in `first` seconds, or none is open for `idle`."""
         settings: dict[int, int] = {
             Setting.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
@@ -376,13 +377,28 @@ class ServerConnection(Connection):
         }
         super().__init__(ngh2.Role.SERVER, settings)
         self._on_request = on_request
+        self._new: list[tuple[Stream, Headers]] = []
         self._timer = self._loop.call_later(first, self._check, idle)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        # Only now, so that a small body is whole, and a request that is reset at once costs little.
+        new, self._new = self._new, []
+        for stream, head in new:
+            if stream.closed:
+                stream.discard()
+            else:
+                self._on_request(stream, head)
 
     def _on(self, event: ngh2.Event) -> None:
         if type(event) is ngh2.RequestReceived and not self.closed:
             stream = self.streams[event.stream_id] = Stream(self, event.stream_id)
-            stream.head, stream._ended, self._used = event.headers, event.end_stream, True
-            self._on_request(stream)
+            stream._ended, stream.has_body, self._used = (
+                event.end_stream,
+                not event.end_stream,
+                True,
+            )
+            self._new.append((stream, Headers(event.headers)))
 
     def _check(self, idle: float) -> None:
         if self._used or self.streams:
@@ -414,7 +430,7 @@ class ClientConnection(Connection):
         """Whether it has room, or has had and is in use. Else to dial again would be no better."""
         return self._had_room and (self.has_room or self._used)
 
-    def request(self, fields: HeaderFields, *, end: bool) -> Stream:
+    def request(self, fields: list[Field], *, end: bool) -> Stream:
         number = self.engine.send_request(fields, end_stream=end)
         stream = self.streams[number] = Stream(self, number)
         stream._writable, self._used = not end, True
@@ -426,8 +442,7 @@ class ClientConnection(Connection):
     def _on(self, event: ngh2.Event) -> None:
         if type(event) is ngh2.ResponseReceived:
             if stream := self.streams.get(event.stream_id):
-                stream.head = event.headers
-                stream._received(b"", event.end_stream)
+                stream._answered(Headers(event.headers), event.end_stream)
         elif type(event) is ngh2.GoAwayReceived:
             self._limit, self._going = 0, True
         elif type(event) is ngh2.SettingsReceived and not (self._going or self.closed):

@@ -7,7 +7,7 @@ Only Argo CD's sweep is turned aside, never a get or a write. docs/conversion-we
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -18,15 +18,15 @@ from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import StatusError, UpstreamError
 from kube_discovery_proxy.kube import discovery
-from kube_discovery_proxy.kube.client import Headers
 from kube_discovery_proxy.kube.lists import path_of
 from kube_discovery_proxy.policy.client import Client
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.single_flight import start
 from kube_discovery_proxy.serve import relay
 from kube_discovery_proxy.serve.cluster.notices import FAILING_SECONDS
 from kube_discovery_proxy.serve.cluster.state import Cluster
 from kube_discovery_proxy.serve.filtering import client_of, identity_of
-from kube_discovery_proxy.serve.message import Outbound
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.recovery import Recovery
 from kube_discovery_proxy.serve.reply import Reply
 from kube_discovery_proxy.text import clip
@@ -42,7 +42,7 @@ MAX_ERROR_BYTES = 1 << 20
 # Only this, as an event, makes client-go list again. It would repeat a watch that is refused.
 _LIST_AGAIN = b'{"type":"ERROR","object":%b}\n' % StatusError(410, "list again").body()
 
-Forward = Callable[[RequestInfo, Outbound], Awaitable[Reply]]
+Forward = Callable[[RequestInfo, Request], Awaitable[Reply]]
 # An API, and the namespace and selectors under which it is listed.
 Swept = tuple[Api, str]
 
@@ -53,7 +53,7 @@ class _Sweep:
 
     api: Api
     info: RequestInfo
-    outbound: Outbound
+    request: Request
     forward: Forward
     # Argo CD can be told to sweep only the objects with some labels.
     selectors: str
@@ -64,14 +64,14 @@ class _Sweep:
 
     def send(self, version: str = "") -> Awaitable[Reply]:
         if not version:
-            return self.forward(self.info, self.outbound)
-        api, headers = self.api._replace(version=version), self.outbound.headers.copy()
+            return self.forward(self.info, self.request)
+        api, headers = self.api._replace(version=version), self.request.headers.copy()
         if self.info.verb == "watch":  # lines of JSON, so that one more event can follow
-            headers["Accept"] = discovery.accept_json(headers.get("Accept", "*/*"))
+            headers["Accept"] = discovery.accept_json(headers.get("Accept") or "*/*")
             headers["Accept-Encoding"] = "identity"
-        target = f"{path_of(*api, self.info.namespace)}?{self.outbound.target.partition('?')[2]}"
-        outbound = self.outbound._replace(target=target, headers=headers)
-        return self.forward(self.info._replace(api=api), outbound)
+        target = f"{path_of(*api, self.info.namespace)}?{self.request.target.partition('?')[2]}"
+        request = replace(self.request, target=target, headers=headers)
+        return self.forward(self.info._replace(api=api), request)
 
 
 class ConversionFallback:
@@ -85,25 +85,26 @@ class ConversionFallback:
         # Those of which a later page has failed, so that only a watch shows that all pages work.
         self._failing_later: set[Api] = set()
 
-    def concerns(self, info: RequestInfo, headers: Headers) -> bool:
+    def concerns(self, info: RequestInfo, request: Request) -> bool:
         is_read = info.verb in ("list", "watch") or (info.verb == "get" and self._has_detoured)
         return (
             is_read
+            and request.method == "GET"
             and bool(info.api)
-            and not info.subresource
-            and client_of(headers) is Client.ARGO_CD
+            and not (info.subresource or request.upgrade)
+            and client_of(request.headers) is Client.ARGO_CD
         )
 
-    async def answer(self, info: RequestInfo, outbound: Outbound, forward: Forward) -> Reply:
+    async def answer(self, info: RequestInfo, request: Request, forward: Forward) -> Reply:
         assert info.api
         if info.verb == "get":
-            return await self._get(info, outbound, forward)
+            return await self._get(info, request, forward)
         self._cluster.listed_by_argo_cd(info.api)
-        options = parse_qs(outbound.target.partition("?")[2])
+        options = parse_qs(request.target.partition("?")[2])
         if info.name:
-            return await forward(info, outbound)
+            return await forward(info, request)
         selectors = repr([options.get(name) for name in ("labelSelector", "fieldSelector")])
-        sweep = _Sweep(info.api, info, outbound, forward, selectors)
+        sweep = _Sweep(info.api, info, request, forward, selectors)
         if info.verb == "watch":
             return await self._watch(sweep)
         return await (self._later_page if "continue" in options else self._first_page)(sweep)
@@ -174,11 +175,11 @@ class ConversionFallback:
             error = await self._recovery(sweep).explain_timeout() or error
         return reply, error
 
-    async def _get(self, info: RequestInfo, outbound: Outbound, forward: Forward) -> Reply:
+    async def _get(self, info: RequestInfo, request: Request, forward: Forward) -> Reply:
         errors = [error for (api, _), (_, error) in self._detours.items() if api == info.api]
         try:
             async with asyncio.timeout(GET_SECONDS if errors else None):
-                return await forward(info, outbound)
+                return await forward(info, request)
         except TimeoutError:
             message = f"no answer in {GET_SECONDS} s; the apiserver last said: {errors[0]}"
             raise StatusError(504, message) from None
@@ -214,7 +215,7 @@ class ConversionFallback:
             await asyncio.sleep(pause - asyncio.get_running_loop().time())
 
     def _recovery(self, sweep: _Sweep) -> Recovery:
-        headers, as_proxy = identity_of(sweep.outbound.headers), sweep.outbound.as_proxy
+        headers, as_proxy = identity_of(sweep.request.headers), sweep.request.as_proxy
         return Recovery(self._cluster.upstream, sweep.api, sweep.info.namespace, headers, as_proxy)
 
     def _may_help(self, api: Api, error: str) -> bool:
@@ -238,7 +239,7 @@ class _Watch(Reply):
 
     def __init__(self, events: Reply, until: Callable[[], Coroutine[Any, Any, None]]) -> None:
         super().__init__(events.status, events.headers)
-        self.headers.popall("Content-Length", None)
+        self.headers.pop("Content-Length")
         self._events, self._rest, self._told = events, b"", False
         self._probing = start(until())
         self._probing.add_done_callback(lambda _: events.end())
@@ -267,7 +268,7 @@ class _Watch(Reply):
 
 
 def _list_again() -> Reply:
-    return Reply(200, Headers({"Content-Type": "application/json"}), _LIST_AGAIN)
+    return Reply(200, Headers.of([("Content-Type", "application/json")]), _LIST_AGAIN)
 
 
 async def _taken_in(error: Reply) -> Reply:

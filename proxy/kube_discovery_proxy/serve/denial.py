@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import StatusError, UpstreamError
-from kube_discovery_proxy.kube.client import Headers
 from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.serve.cluster.state import Cluster
 from kube_discovery_proxy.serve.filtering import identity_of
 from kube_discovery_proxy.serve.identity import Identity
@@ -21,9 +21,16 @@ class Denial:
     identity: Identity
     recorder: Recorder
 
+    def concerns(self, view: PolicyView, info: RequestInfo) -> bool:
+        return bool(view.policy.denies and info.api and flagging.denies(view, info.api))
+
     async def check(self, view: PolicyView, info: RequestInfo, headers: Headers) -> None:
         """Raise a 403 for a denied call. Never a 404, which would pass for a finished delete."""
-        if info.api and (denier := await self._confirmed(view, info.api)):
+        if (
+            info.api
+            and self.concerns(view, info)
+            and (denier := await self._confirmed(view, info.api))
+        ):
             known = await self._is_known(headers)
             flag = self.recorder.flagged(
                 info, headers, 403, denied=True, view=denier, counted=known
@@ -33,8 +40,6 @@ class Denial:
 
     async def _confirmed(self, view: PolicyView, api: Api) -> PolicyView | None:
         """Find the view that denies this API. If that rests on discovery, it is read again."""
-        if not flagging.denies(view, api):
-            return None
         if view.verdict(api).by_rule:
             return view
         fresh = await self.cluster.reread(api.group)

@@ -7,7 +7,7 @@ when a CRD appears, and not again for hours. Only the work of filtering is cache
 import gzip
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,17 +17,18 @@ from cachetools import LRUCache
 from kube_discovery_proxy.apis.names import Catalog, api_version
 from kube_discovery_proxy.errors import StatusError
 from kube_discovery_proxy.kube import discovery
-from kube_discovery_proxy.kube.client import READS, Answer, Headers
+from kube_discovery_proxy.kube.client import READS, Answer
 from kube_discovery_proxy.kube.discovery import Json, UnreadableError, group_path
 from kube_discovery_proxy.policy import filtered, hiding_less
 from kube_discovery_proxy.policy.aggregated import AggregatedDocument
 from kube_discovery_proxy.policy.catalog import CONCURRENT_READS, CatalogReader
 from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.single_flight import FreshFlights
 from kube_discovery_proxy.serve import message
 from kube_discovery_proxy.serve.cluster.state import Cluster
-from kube_discovery_proxy.serve.message import Outbound
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.reply import Reply
 from kube_discovery_proxy.text import clip
 from kube_discovery_proxy.traffic.request import Document
@@ -38,9 +39,9 @@ GZIP_ABOVE_BYTES = 128 << 10
 CACHED_DOCUMENTS = 16
 
 # With these, upstream would send less than the whole document, or wait for a body.
-_NOT_ASKED = re.compile(r"range|if-.*|content-.*|accept", re.IGNORECASE)
-_IDENTITY = re.compile(r"authorization|user-agent|impersonate-.*|sec-websocket-protocol", re.I)
-_OF_UPSTREAM_BODY = ("Content-Length", "Content-Encoding", "ETag", "Last-Modified")
+_NOT_ASKED = re.compile(rb"range|if-.*|content-.*|accept")
+_IDENTITY = re.compile(rb"authorization|user-agent|impersonate-.*|sec-websocket-protocol")
+_OF_UPSTREAM_BODY = {b"content-length", b"content-encoding", b"etag", b"last-modified"}
 _GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
 
@@ -67,39 +68,39 @@ class Discovery:
         self._cache: LRUCache[tuple[Document, str, Client], _Filtered] = LRUCache(CACHED_DOCUMENTS)
         self._flights: FreshFlights[Any] = FreshFlights(CONCURRENT_READS)
 
-    async def reply(self, document: Document, outbound: Outbound, asked_at: float) -> Reply:
+    async def reply(self, document: Document, request: Request, asked_at: float) -> Reply:
         """Answer discovery. It raises `StatusError` only once the caller has been let in."""
-        accept = discovery.accept_json(",".join(outbound.headers.getall("Accept", ())))
-        client = client_of(outbound.headers, outbound.target)
+        accept = discovery.accept_json(",".join(request.headers.get_all("Accept")))
+        client = client_of(request.headers, request.target)
         key = document, accept, client
         cached = self._cache.get(key)
         charts = self._cluster.view.gives_chart_entries(client)
         excluded = not charts and self._excluded(document)
         # An excluded version is never fetched, but its group can still authenticate the caller.
-        target = group_path(document.group or "") if excluded else outbound.target
-        answer = await self._ask(outbound._replace(target=target), accept, cached)
+        target = group_path(document.group or "") if excluded else request.target
+        answer = await self._ask(replace(request, target=target), accept, cached)
 
         if answer.status == 304 and cached:
             answer = answer._replace(status=200, body=cached.upstream.body)
-            answer.headers["Content-Type"] = cached.upstream.headers["Content-Type"]
+            answer.headers["Content-Type"] = cached.upstream.headers.get("Content-Type")
         elif answer.status >= 300:
             return Reply(answer.status, _headers(answer), answer.body)
         try:
-            if document.is_root and discovery.is_aggregated(answer.headers.get("Content-Type", "")):
+            if document.is_root and discovery.is_aggregated(answer.headers.get("Content-Type")):
                 filtered = self._aggregated(document, answer, cached, client)
                 self._cache[key] = filtered
-                return _aggregated_response(filtered, answer, outbound)
+                return _aggregated_response(filtered, answer, request)
             kept = (
                 None
                 if excluded
-                else await self._legacy(document, answer.body, outbound, asked_at, charts)
+                else await self._legacy(document, answer.body, request, asked_at, charts)
             )
         except UnreadableError as error:
-            raise self._cluster.upstream.unreadable(outbound.target, error) from None
+            raise self._cluster.upstream.unreadable(request.target, error) from None
         if kept is None:
             name = api_version(document.group or "", document.version or "").rstrip("/")
             raise StatusError(404, f"the policy hides {clip(name)}")
-        yaml, zipped = _encoding(outbound, len(answer.body))
+        yaml, zipped = _encoding(request, len(answer.body))
         body = _encode(msgspec.json.encode(kept), yaml, zipped)
         return Reply(200, _describe(_headers(answer), yaml, zipped), body)
 
@@ -108,15 +109,16 @@ class Discovery:
         policy = self._cluster.view.policy
         return group is not None and bool(version and policy.excluding(group, version))
 
-    async def _ask(self, outbound: Outbound, accept: str, cached: _Filtered | None) -> Answer:
-        method, target, headers, as_proxy = outbound
-        headers = Headers((n, v) for n, v in headers.items() if not _NOT_ASKED.fullmatch(n))
+    async def _ask(self, request: Request, accept: str, cached: _Filtered | None) -> Answer:
+        headers = Headers([f for f in request.headers.fields() if not _NOT_ASKED.fullmatch(f[0])])
         if accept:
             headers["Accept"] = accept
         if cached and (etag := cached.upstream.headers.get("ETag")):
             headers["If-None-Match"] = etag
-        method = "GET" if method in READS else method
-        return await self._cluster.upstream.read(target, headers, as_proxy=as_proxy, method=method)
+        method = "GET" if request.method in READS else request.method
+        return await self._cluster.upstream.read(
+            request.target, headers, as_proxy=request.as_proxy, method=method
+        )
 
     def _aggregated(
         self, document: Document, answer: Answer, cached: _Filtered | None, client: Client
@@ -135,15 +137,15 @@ class Discovery:
         return _Filtered(answer, parsed, view, body)
 
     async def _legacy(
-        self, document: Document, body: bytes, outbound: Outbound, asked_at: float, charts: bool
+        self, document: Document, body: bytes, request: Request, asked_at: float, charts: bool
     ) -> Json | None:
         """Filter a legacy document, or give None if the policy leaves nothing of it."""
         cluster, (group, version) = self._cluster, document
         reader = CatalogReader(
             cluster.upstream,
             cluster.view,
-            identity_of(outbound.headers),
-            outbound.as_proxy,
+            identity_of(request.headers),
+            request.as_proxy,
             flights=self._flights,
             asked_at=asked_at,
             excluded_too=charts and version is None,
@@ -153,7 +155,7 @@ class Discovery:
         def judged(fresh: Catalog) -> PolicyView:
             take = cluster.view_by if reader.guessed else cluster.learn
             return self._for_caller(
-                take(fresh, all_groups=group is None), client_of(outbound.headers)
+                take(fresh, all_groups=group is None), client_of(request.headers)
             )
 
         if group is None:
@@ -187,40 +189,39 @@ class Discovery:
 
 
 def client_of(headers: Headers, discovery_target: str = "") -> Client:
-    return Client.of(headers.get("User-Agent", ""), discovery_target)
+    return Client.of(headers.get("User-Agent"), discovery_target)
 
 
 def identity_of(headers: Headers) -> Headers:
     """The headers for a read that is made in a caller's name."""
-    identity = Headers((n, v) for n, v in headers.items() if _IDENTITY.fullmatch(n))
+    identity = Headers([field for field in headers.fields() if _IDENTITY.fullmatch(field[0])])
     identity["Accept"] = "application/json"
     return identity
 
 
-def _aggregated_response(filtered: _Filtered, answer: Answer, outbound: Outbound) -> Reply:
+def _aggregated_response(filtered: _Filtered, answer: Answer, request: Request) -> Reply:
     headers = _headers(answer)
     headers["ETag"] = filtered.etag
-    if outbound.headers.get("If-None-Match") == filtered.etag:
-        del headers["Content-Type"]
+    if request.headers.get("If-None-Match") == filtered.etag:
+        headers.pop("Content-Type")
         return Reply(304, headers)
-    encoding = yaml, zipped = _encoding(outbound, len(filtered.body))
+    encoding = yaml, zipped = _encoding(request, len(filtered.body))
     if encoding not in filtered.encoded:
         filtered.encoded[encoding] = _encode(filtered.body, yaml, zipped)
     return Reply(200, _describe(headers, yaml, zipped), filtered.encoded[encoding])
 
 
 def _headers(answer: Answer) -> Headers:
-    headers = message.response_headers(answer.headers)
-    for name in _OF_UPSTREAM_BODY:
-        headers.popall(name, None)
+    headers = message.without_hop_by_hop(answer.headers.copy())
+    headers.remove(_OF_UPSTREAM_BODY)
     return headers
 
 
-def _encoding(outbound: Outbound, size: int) -> tuple[bool, bool]:
+def _encoding(request: Request, size: int) -> tuple[bool, bool]:
     """Protobuf and CBOR are answered in JSON: clients pick their parser by Content-Type."""
-    headers = outbound.headers
-    zipped = size > GZIP_ABOVE_BYTES and bool(_GZIP.search(headers.get("Accept-Encoding", "")))
-    return discovery.wants_yaml(headers.get("Accept", "")), zipped
+    headers = request.headers
+    zipped = size > GZIP_ABOVE_BYTES and bool(_GZIP.search(headers.get("Accept-Encoding")))
+    return discovery.wants_yaml(headers.get("Accept")), zipped
 
 
 def _encode(body: bytes, yaml: bool, zipped: bool) -> bytes:
@@ -230,10 +231,10 @@ def _encode(body: bytes, yaml: bool, zipped: bool) -> bytes:
 
 
 def _describe(headers: Headers, yaml: bool, zipped: bool) -> Headers:
-    _, separator, parameters = headers.get("Content-Type", "").partition(";")
+    _, separator, parameters = headers.get("Content-Type").partition(";")
     headers["Content-Type"] = f"application/{'yaml' if yaml else 'json'}{separator}{parameters}"
     if zipped:
         headers["Content-Encoding"] = "gzip"
-        if "Accept-Encoding" not in headers.getall("Vary", ()):
+        if "Accept-Encoding" not in headers.get_all("Vary"):
             headers.add("Vary", "Accept-Encoding")
     return headers

@@ -3,12 +3,13 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from kube_discovery_proxy.runtime import http1, http2
-from kube_discovery_proxy.runtime.http2 import ServerConnection, Stream
+from kube_discovery_proxy.runtime.http2 import ServerConnection
 from kube_discovery_proxy.serve import over_http1, over_http2
 from kube_discovery_proxy.serve.reply import Responder
 
@@ -18,7 +19,7 @@ class Front(http1.Listener):
         super().__init__(partial(over_http1.serve, answer))
         # Whether to serve a connection whose handshake is done.
         self.admits: Callable[[asyncio.BaseTransport], bool] = lambda transport: True
-        self._answer = answer
+        self._serve = partial(over_http2.serve, answer, self._spawn)
         self._http2: set[ServerConnection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -40,7 +41,7 @@ class Front(http1.Listener):
     def choose(self, transport: asyncio.BaseTransport) -> asyncio.Protocol:
         if not http2.is_http2(transport):
             return self()
-        connection = ServerConnection(self._start, http1.HEAD_SECONDS, http1.IDLE_SECONDS)
+        connection = ServerConnection(self._serve, http1.HEAD_SECONDS, http1.IDLE_SECONDS)
         self._http2.add(connection)
         connection.lost.add_done_callback(lambda _: self._http2.discard(connection))
         return connection
@@ -60,16 +61,11 @@ class Front(http1.Listener):
                 connection.abort()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _start(self, stream: Stream) -> None:
-        task = asyncio.create_task(over_http2.serve(self._answer, over_http2.StreamRequest(stream)))
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-
-        def abandon() -> None:
-            stream.discard()
-            task.cancel()
-
-        stream.on_close = abandon
+        return task
 
 
 class _Chooser(asyncio.Protocol):

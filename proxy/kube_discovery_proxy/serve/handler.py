@@ -1,11 +1,18 @@
-"""The way of every request: authenticate, classify, deny, guard, filter or relay, record."""
+"""The way of every request: authenticate, classify, deny, guard, filter or relay, record.
+
+The handler decides without waiting. A step that has to read from the apiserver first gives a
+coroutine, and only such a request gets a task.
+"""
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from functools import partial
 
 from kube_discovery_proxy.errors import StatusError, UpstreamError
 from kube_discovery_proxy.kube.client import READS
+from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.runtime.supervise import wait_at_most
 from kube_discovery_proxy.serve import message, secret_guard
 from kube_discovery_proxy.serve.cluster.state import Cluster
@@ -13,7 +20,7 @@ from kube_discovery_proxy.serve.conversion import ConversionFallback
 from kube_discovery_proxy.serve.denial import Denial
 from kube_discovery_proxy.serve.filtering import Discovery, client_of
 from kube_discovery_proxy.serve.identity import Identity
-from kube_discovery_proxy.serve.message import Outbound, Request
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.prune_guard import PruneGuard
 from kube_discovery_proxy.serve.recorder import Recorder
 from kube_discovery_proxy.serve.relay import Relay
@@ -42,74 +49,96 @@ class Handler:
         self._stopping = False
         self._metrics.open_watches.set_function(lambda: len(self._watches))
 
-    async def answer(self, request: Request) -> Reply:
-        started = time.monotonic()
-        method, target = request.method, message.target_of(request)
-        info = classify(method, target)
-        upgrade = message.is_upgrade(request) and not request.body_exists
-        timed = not (info.long_running or upgrade)
-        try:
-            if not (target.startswith("/") and method.isupper()) or method == "CONNECT":
-                raise StatusError(400, "the request must name a path; this is no forward proxy")
-            headers = message.request_headers(request)
-            self._identity.authenticate(headers)
-            self._cluster.ledger.requests += 1
-            outbound = Outbound(method, target, headers, self._identity.as_proxy)
-
-            if info.document and self._cluster.view.policy.filters:
-                reply = await self._discover(info.document, outbound, started)
-                self._recorder.answered(info, headers, reply.status, reply.headers)
-            elif method == "GET" and not upgrade and self._conversion.concerns(info, headers):
-                forward = partial(self._forward, Relay, request)
-                reply = await self._conversion.answer(info, outbound, forward)
-            else:
-                if self._cluster.route and secret_guard.applies(info):
-                    request = await secret_guard.checked(request, self._cluster.route)
-                reply = await self._forward(Tunnel if upgrade else Relay, request, info, outbound)
-        except (StatusError, UpstreamError) as error:
-            reply = Reply.refusing(_refusal(error, request, info))
-            self._metrics.answered(info, reply.status)
-        self._follow(reply, info, started if timed else None)
-        return reply
+    def answer(self, request: Request) -> Pending[Reply]:
+        started, info = time.monotonic(), classify(request.method, request.target)
+        decided = Pending(request).then(partial(self._decide, info, started))
+        follow = partial(self._follow, info, None if request.upgrade else started)
+        return decided.then(follow, partial(self._refuse, info, request, follow))
 
     def end_watches(self) -> None:
         self._stopping = True
         for watch in list(self._watches):
             watch.end()
 
-    async def _discover(self, document: Document, outbound: Outbound, started: float) -> Reply:
+    def _decide(self, info: RequestInfo, started: float, request: Request) -> Awaitable[Reply]:
         cluster = self._cluster
-        await cluster.known(as_proxy=outbound.as_proxy)
+        message.check(request)
+        self._identity.authenticate(request.headers)
+        request.as_proxy = self._identity.as_proxy
+        cluster.ledger.requests += 1
+
+        if info.document and cluster.view.policy.filters:
+            return self._discover(info.document, info, request, started)
+        if self._conversion.concerns(info, request):
+            return self._conversion.answer(info, request, self._forward)
+        if cluster.route and secret_guard.applies(info):
+            checked = secret_guard.checked(request, cluster.route)
+            return Pending(checked).then(partial(self._forward, info))
+        return self._forward(info, request)
+
+    async def _discover(
+        self, document: Document, info: RequestInfo, request: Request, started: float
+    ) -> Reply:
+        cluster = self._cluster
+        await cluster.known(as_proxy=request.as_proxy)
         if cluster.view.policy.keep_in_use:
             await wait_at_most(cluster.ready, started + FIRST_SCAN_SECONDS - time.monotonic())
-        return await self._discovery.reply(document, outbound, started)
+        reply = await self._discovery.reply(document, request, started)
+        self._recorder.answered(info, request.headers, reply.status, reply.headers)
+        return reply
 
-    async def _forward(
-        self, way: type[Relay | Tunnel], request: Request, info: RequestInfo, outbound: Outbound
-    ) -> Reply:
-        cluster, headers = self._cluster, outbound.headers
-        view = None  # one for the whole request, whatever is learned while it is under way
+    def _forward(self, info: RequestInfo, request: Request) -> Awaitable[Reply]:
+        """Send a request on. One view judges all of it, whatever is learned meanwhile."""
+        if self._cluster.is_known:
+            view = self._cluster.view.for_client(client_of(request.headers))
+            if not (self._denial.concerns(view, info) or self._guard.concerns(info, request)):
+                return self._relay(info, request, view)
+        return self._check_and_relay(info, request)
+
+    async def _check_and_relay(self, info: RequestInfo, request: Request) -> Reply:
+        view = None
         try:
-            await cluster.known(as_proxy=outbound.as_proxy)
-            view = cluster.view.for_client(client_of(headers))
-            if view.policy.denies:
-                await self._denial.check(view, info, headers)
-            if info.verb == "delete":
-                await self._guard.check(info, outbound)
-            reply = await way.open(cluster.upstream, request, outbound)
-        except UpstreamError as error:
-            self._recorder.failed(info, headers, _refusal(error, request, info).code, error, view)
+            await self._cluster.known(as_proxy=request.as_proxy)
+            view = self._cluster.view.for_client(client_of(request.headers))
+            await self._denial.check(view, info, request.headers)
+            await self._guard.check(info, request)
+        except (UpstreamError, asyncio.CancelledError) as error:
+            self._unanswered(info, request, view, error)
             raise
-        except asyncio.CancelledError:
-            self._recorder.flagged(info, headers, CALLER_LEFT, view=view)
-            raise
-        return await self._recorder.relayed(info, headers, reply, view)
+        return await self._relay(info, request, view)
 
-    def _follow(self, reply: Reply, info: RequestInfo, started: float | None) -> None:
-        """Count it while it is open, and time it if it has `started`."""
-        if started is not None:
+    def _relay(self, info: RequestInfo, request: Request, view: PolicyView) -> Pending[Reply]:
+        way = Tunnel if request.upgrade else Relay
+        return way.open(self._cluster.upstream, request).then(
+            partial(self._recorder.relayed, info, request.headers, view),
+            partial(self._unanswered, info, request, view),
+        )
+
+    def _unanswered(
+        self, info: RequestInfo, request: Request, view: PolicyView | None, error: BaseException
+    ) -> BaseException:
+        """Record a request that the apiserver did not answer, or whose caller did not wait."""
+        if isinstance(error, UpstreamError):
+            code = _refusal(error, request, info).code
+            self._recorder.failed(info, request.headers, code, error, view)
+        elif isinstance(error, asyncio.CancelledError):
+            self._recorder.flagged(info, request.headers, CALLER_LEFT, view=view)
+        return error
+
+    def _refuse(
+        self, info: RequestInfo, request: Request, follow: partial[Reply], error: BaseException
+    ) -> Reply | BaseException:
+        if not isinstance(error, StatusError | UpstreamError):
+            return error
+        reply = Reply.refusing(_refusal(error, request, info))
+        self._metrics.answered(info, reply.status)
+        return follow(reply)
+
+    def _follow(self, info: RequestInfo, started: float | None, reply: Reply) -> Reply:
+        """Time a reply if it is meant to end soon, or else count it while it is open."""
+        if started is not None and not info.long_running:
             reply.on_close = lambda _: self._metrics.finished(info, time.monotonic() - started)
-            return
+            return reply
         reply.on_close = self._closed
         if reply.status == 101:
             self._metrics.open_tunnels.inc()
@@ -117,6 +146,7 @@ class Handler:
             self._watches.add(reply)
             if self._stopping:
                 reply.end()
+        return reply
 
     def _closed(self, reply: Reply) -> None:
         self._watches.discard(reply)
@@ -130,5 +160,5 @@ def _refusal(
     if isinstance(error, StatusError):
         return error
     # A GET that upgrades runs a command, so it is no read.
-    read = request.method in READS and "Upgrade" not in request.headers
+    read = request.method in READS and not request.upgrade
     return error.answer(read=read, watch=info.verb == "watch")

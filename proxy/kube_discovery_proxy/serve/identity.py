@@ -8,8 +8,8 @@ from cachetools import TTLCache
 
 from kube_discovery_proxy.errors import StatusError
 from kube_discovery_proxy.kube import jwt
-from kube_discovery_proxy.kube.client import Headers
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.text import clip
 
 # Exactly one space: with two, the apiserver takes the caller for anonymous.
@@ -32,13 +32,13 @@ class SharedToken:
 
     def authenticate(self, headers: Headers) -> None:
         """Check the caller's token, and take it out of the headers."""
-        match = _BEARER.fullmatch(headers.popall("Authorization", [""])[0])
+        match = _BEARER.fullmatch(headers.pop("Authorization"))
         if not (match and hmac.compare_digest(match[1].encode(), self._token)):
             raise StatusError(
                 401, "wrong or missing token; use the kubeconfig that the proxy wrote"
             )
         # To merge the two could widen the kubeconfig's identity, and to drop one would surprise.
-        if self._impersonates and any(name.lower().startswith("impersonate-") for name in headers):
+        if self._impersonates and any(n.startswith(b"impersonate-") for n, _ in headers.fields()):
             raise StatusError(403, "the proxy's kubeconfig already impersonates a user; drop --as")
 
     def observe(self, headers: Headers, code: int) -> None:
@@ -73,12 +73,12 @@ class Passthrough:
             if impersonated and code != 403:  # a 403 may refuse the impersonation itself
                 self._users[key] = clip(impersonated)
             elif key not in self._users:
-                match = _BEARER.fullmatch(headers.get("Authorization", ""))
+                match = _BEARER.fullmatch(headers.get("Authorization"))
                 self._users[key] = clip(jwt.claims(match[1]).sub) if match else ""
 
     def is_accepted(self, headers: Headers) -> bool:
         """Whether the apiserver has lately taken these credentials. Anonymous has none."""
-        has_token = _BEARER.fullmatch(headers.get("Authorization", ""))
+        has_token = _BEARER.fullmatch(headers.get("Authorization"))
         return bool(has_token) and _fingerprint(headers) in self._users
 
     def user(self, headers: Headers) -> str:
@@ -89,5 +89,5 @@ Identity = SharedToken | Passthrough
 
 
 def _fingerprint(headers: Headers) -> bytes:
-    caller = f"{headers.get('Authorization', '')}\n{headers.get('Impersonate-User', '')}"
+    caller = f"{headers.get('Authorization')}\n{headers.get('Impersonate-User')}"
     return hashlib.sha256(caller.encode()).digest()

@@ -1,111 +1,78 @@
 """The parts of a request and of a response that pass through the proxy."""
 
 import string
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
 from urllib.parse import quote
 
-from multidict import MultiMapping, istr
-
 from kube_discovery_proxy.errors import StatusError
-from kube_discovery_proxy.kube.client import Headers
 from kube_discovery_proxy.kube.pool import Body
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.text import clip
 
 # RFC 9110, 7.6.1: these describe one connection, not the message.
 _HOP_BY_HOP = frozenset(
-    map(istr, ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"))
-) | {istr(f"proxy-{name}") for name in ("authenticate", "authorization", "connection")}
-_NOT_FORWARDED = _HOP_BY_HOP | {istr("host"), istr("expect")}
+    {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+    | {b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"}
+)
+_NOT_FORWARDED = _HOP_BY_HOP | {b"host", b"expect", b":scheme", b":authority"}
 
 
-class Request(Protocol):
-    """What the handler knows of a request, whichever protocol carried it."""
-
-    @property
-    def method(self) -> str: ...
-    @property
-    def raw_path(self) -> str: ...
-    @property
-    def headers(self) -> MultiMapping[str]: ...
-    @property
-    def body_exists(self) -> bool: ...
-    @property
-    def content(self) -> Body: ...
-
-
-class Edited(NamedTuple):
-    """A `Request` with some of its parts replaced."""
+@dataclass(slots=True)
+class Request:
+    """A caller's request as the apiserver is to get it, whichever protocol carried it."""
 
     method: str
-    raw_path: str
-    headers: MultiMapping[str]
-    body_exists: bool
-    content: Body
-
-    @classmethod
-    def of(cls, request: Request) -> Self:
-        return cls(
-            request.method, request.raw_path, request.headers, request.body_exists, request.content
-        )
-
-
-class Outbound(NamedTuple):
-    """A caller's request, as the apiserver is to get it."""
-
-    method: str
+    # The path and the query, not decoded.
     target: str
     headers: Headers
-    # Whether it travels under the proxy's own credentials, and not the caller's.
-    as_proxy: bool
+    body: Body | None = None
+    # The protocols to which the caller asks to switch, for exec, attach and port-forward.
+    upgrade: Sequence[str] = ()
+    # Whether it travels under the proxy's own credentials. Only authentication sets this.
+    as_proxy: bool = False
 
 
-def target_of(request: Request) -> str:
-    """The path and query as sent."""
-    target = request.raw_path
+def received(method: str, target: str, headers: Headers, body: Body | None) -> Request:
+    """Make a request of what has come, less the headers that were meant for the proxy."""
     # aiohttp drops bytes that are not UTF-8 as it writes, which would make it another path than
     # the one that was judged. Escaped, it is the same path to the apiserver.
     if not target.isascii():
         target = quote(target, safe=string.punctuation, errors="surrogateescape")
-    return target
-
-
-def request_headers(request: Request) -> Headers:
-    headers = _without(_NOT_FORWARDED, request.headers)
-    if len(set(map(str.lower, headers))) == len(headers) and "".join(headers.values()).isascii():
-        return headers  # as for nearly every request
-    # aiohttp's client keeps repeats of a header only if they are spelled alike.
-    spellings: dict[str, str] = {}
-    return Headers(
-        (spellings.setdefault(name.lower(), name), _utf8(name.lower(), value))
-        for name, value in headers.items()
-    )
-
-
-def response_headers(upstream: MultiMapping[str]) -> Headers:
-    return _without(_HOP_BY_HOP, upstream)
-
-
-def expects_continue(request: Request) -> bool:
-    return request.headers.get("Expect", "").lower() == "100-continue" and request.body_exists
-
-
-def is_upgrade(request: Request) -> bool:
-    headers = request.headers
-    return "Upgrade" in headers and "upgrade" in _connection_options(headers)
-
-
-def _without(names: frozenset[str], headers: MultiMapping[str]) -> Headers:
-    kept = Headers(headers)
+    request = Request(method, target, headers, body)
     if "Connection" in headers:
-        names |= _connection_options(headers)
-    for name in filter(headers.__contains__, names):
-        kept.popall(name, None)
-    return kept
+        options = _connection_options(headers)
+        if b"upgrade" in options and body is None:
+            request.upgrade = headers.get_all("Upgrade")
+        headers.remove(options)
+    headers.remove(_NOT_FORWARDED)
+    return request
 
 
-def _connection_options(headers: MultiMapping[str]) -> set[str]:
-    values = headers.getall("Connection", ())
-    return {option.strip().lower() for value in values for option in value.split(",")}
+def check(request: Request) -> None:
+    """Refuse a request that cannot be relayed as it is."""
+    method = request.method
+    if not (request.target.startswith("/") and method.isupper()) or method == "CONNECT":
+        raise StatusError(400, "the request must name a path; this is no forward proxy")
+    if not request.headers.is_ascii():
+        request.headers = Headers.of((n, _utf8(n.lower(), v)) for n, v in request.headers.items())
+
+
+def without_hop_by_hop(response: Headers) -> Headers:
+    """Take out of a response's headers those that describe the connection upstream."""
+    if "Connection" in response:
+        response.remove(_connection_options(response))
+    response.remove(_HOP_BY_HOP)
+    return response
+
+
+def expects_continue(headers: Headers) -> bool:
+    return headers.get("Expect").lower() == "100-continue"
+
+
+def _connection_options(headers: Headers) -> set[bytes]:
+    values = (value for name, value in headers.fields() if name == b"connection")
+    return {option.strip().lower() for value in values for option in value.split(b",")}
 
 
 def _utf8(name: str, value: str) -> str:

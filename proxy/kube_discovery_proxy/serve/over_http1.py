@@ -3,14 +3,17 @@
 from aiohttp import web
 
 from kube_discovery_proxy.runtime import http1
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.serve import message
 from kube_discovery_proxy.serve.reply import Responder
 
 
 async def serve(answer: Responder, request: web.BaseRequest) -> web.StreamResponse:
-    if message.expects_continue(request):
+    headers = Headers.from_http1(request.raw_headers)
+    body = request.content if request.body_exists else None
+    if body and message.expects_continue(headers):
         await http1.send_continue(request)
-    reply = await answer(request)
+    reply = await answer(message.received(request.method, request.raw_path, headers, body))
     try:
         return await reply.deliver(request)
     finally:

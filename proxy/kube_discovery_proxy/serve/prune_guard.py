@@ -26,7 +26,7 @@ from kube_discovery_proxy.kube.metadata import object_name
 from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.serve.cluster.state import Cluster
 from kube_discovery_proxy.serve.filtering import client_of, identity_of
-from kube_discovery_proxy.serve.message import Outbound
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.text import clip
 from kube_discovery_proxy.traffic.request import RequestInfo
 
@@ -45,31 +45,36 @@ class _Object(msgspec.Struct):
 class PruneGuard:
     cluster: Cluster
 
-    async def check(self, info: RequestInfo, outbound: Outbound) -> None:
+    def concerns(self, info: RequestInfo, request: Request) -> bool:
+        """Whether Argo CD deletes one object, outside the core group, and the guard is on."""
+        if info.verb != "delete" or not (info.api and info.api.group) or info.subresource:
+            return False
+        policy = self.cluster.view.policy
+        is_on = policy.prune_guard and policy.filters
+        return is_on and client_of(request.headers) is Client.ARGO_CD
+
+    async def check(self, info: RequestInfo, request: Request) -> None:
         """Raise a 403 for such a delete. After a 409 or a 422, Force would delete all the same."""
-        policy, api, refused = self.cluster.view.policy, info.api, None
-        is_object = api and api.group and info.name and not info.subresource
-        if not (api and is_object and policy.prune_guard and policy.filters):
+        if not ((api := info.api) and self.concerns(info, request)):
             return
-        if client_of(outbound.headers) is not Client.ARGO_CD:
-            return
+        refused = None
         with suppress(UpstreamError, UnreadableError, TimeoutError):
             async with asyncio.timeout(PATIENCE_SECONDS):
                 rule = self._crd if api[::2] == _CRDS else self._prune
-                refused = await rule(api, info, outbound)
+                refused = await rule(api, info, request)
         if refused:
             self.cluster.notices.delete_refused(refused)
             self.cluster.metrics.refused_deletes.labels(refused.rule).inc()
             raise StatusError(403, f"refused by pruneGuard: {refused.message} {refused.next_step}")
 
-    async def _prune(self, api: Api, info: RequestInfo, outbound: Outbound) -> RefusedDelete | None:
+    async def _prune(self, api: Api, info: RequestInfo, request: Request) -> RefusedDelete | None:
         """Keep an object that a chart may have stopped rendering because its version has gone."""
-        answer = await self._read(_path(api, info), outbound, _METADATA)
+        answer = await self._read(_path(api, info), request, _METADATA)
         written: Written = discovery.parse(body_of(answer), _Object).metadata
         old, new = written.api_version, api_version(api.group, api.version)
         if old in ("", new) or written.is_deleted_to_be_made_again:
             return None
-        if old != pruning.ERASED and await self._is_served(old, api.resource, outbound):
+        if old != pruning.ERASED and await self._is_served(old, api.resource, request):
             return None
         owner = await self._owner(written, info)
         if (
@@ -93,9 +98,9 @@ class PruneGuard:
             "that cluster, or delete the Application.",
         )
 
-    async def _crd(self, api: Api, info: RequestInfo, outbound: Outbound) -> RefusedDelete | None:
+    async def _crd(self, api: Api, info: RequestInfo, request: Request) -> RefusedDelete | None:
         """Keep a CRD of which another Application has objects, since they would go with it."""
-        crd: Crd = discovery.parse(body_of(await self._read(_path(api, info), outbound)), Crd)
+        crd: Crd = discovery.parse(body_of(await self._read(_path(api, info), request)), Crd)
         users: list[str] = []
 
         def take(items: list[AnyApplication], remaining: int) -> None:
@@ -119,9 +124,9 @@ class PruneGuard:
             "If the CRD is to go, first take its objects out of the Applications.",
         )
 
-    async def _is_served(self, version: str, resource: str, outbound: Outbound) -> bool:
+    async def _is_served(self, version: str, resource: str, request: Request) -> bool:
         group, name, _ = Kind.of(version, "")
-        answer = await self._read(f"{group_path(group)}/{quote(name, safe='')}", outbound)
+        answer = await self._read(f"{group_path(group)}/{quote(name, safe='')}", request)
         return answer.status != 404 and resource in discovery.read_resources(body_of(answer))
 
     async def _owner(self, written: Written, info: RequestInfo) -> Application | None:
@@ -152,13 +157,11 @@ class PruneGuard:
     def _is_here(self, item: AnyApplication) -> bool:
         return self.cluster.names.holds(item.destination) is not False
 
-    async def _read(
-        self, path: str, outbound: Outbound, accept: str = "application/json"
-    ) -> Answer:
+    async def _read(self, path: str, request: Request, accept: str = "application/json") -> Answer:
         """Read as the caller, and under the proxy's own `User-Agent`."""
-        headers = identity_of(outbound.headers)
+        headers = identity_of(request.headers)
         headers.update(own_headers(accept))
-        return await self.cluster.upstream.read(path, headers, as_proxy=outbound.as_proxy)
+        return await self.cluster.upstream.read(path, headers, as_proxy=request.as_proxy)
 
 
 def _path(api: Api, info: RequestInfo) -> str:

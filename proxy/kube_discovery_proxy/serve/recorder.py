@@ -1,6 +1,7 @@
 """The step that keeps a record of a request: the log event, the metrics and the report's entry."""
 
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,8 +9,8 @@ from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis import lifecycle, warning
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import UpstreamError
-from kube_discovery_proxy.kube.client import Headers
 from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.serve.cluster.state import Cluster
 from kube_discovery_proxy.serve.filtering import client_of
 from kube_discovery_proxy.serve.identity import Identity
@@ -27,15 +28,15 @@ class Recorder:
         self._identity = identity
         self._metrics = cluster.metrics
 
-    async def relayed(
-        self, info: RequestInfo, asked: Headers, reply: Reply, view: PolicyView
-    ) -> Reply:
+    def relayed(
+        self, info: RequestInfo, asked: Headers, view: PolicyView, reply: Reply
+    ) -> Reply | Awaitable[Reply]:
         """Record a reply that is about to be relayed."""
+        if reply.status == 404 and info.api and self._may_have_gone(info.api, reply):
+            return self._after_rereading(info.api.group, info, asked, view, reply)
         try:
-            if reply.status == 404 and info.api:
-                view = (await self._after_404(info.api, reply) or view).for_client(client_of(asked))
             self.answered(info, asked, reply.status, reply.headers, view)
-        except BaseException:
+        except Exception:
             reply.close()
             raise
         return reply
@@ -52,18 +53,29 @@ class Recorder:
         counted = error.sent or self._identity.is_accepted(asked)
         self.flagged(info, asked, code, view=view, counted=counted)
 
-    async def _after_404(self, api: Api, reply: Reply) -> PolicyView | None:
-        """Read a CRD's group again, since the version may have gone after the last reading.
+    def _may_have_gone(self, api: Api, reply: Reply) -> bool:
+        """Whether a 404 may mean that a CRD's version has gone since the last reading.
 
         An object that is absent gets a `Status`. A path that nothing serves gets plain text.
         """
-        if lifecycle.is_custom(api.group):
-            ending = self._cluster.view.removals.ending(api, "", may_be_gone=True)
-            is_unserved = reply.headers.get("Content-Type", "").startswith("text/plain")
-            if is_unserved or (ending and ending.is_gone):
-                with suppress(UpstreamError):
-                    return await self._cluster.reread(api.group, everything=True)
-        return None
+        if not lifecycle.is_custom(api.group):
+            return False
+        ending = self._cluster.view.removals.ending(api, "", may_be_gone=True)
+        is_unserved = reply.headers.get("Content-Type").startswith("text/plain")
+        return is_unserved or bool(ending and ending.is_gone)
+
+    async def _after_rereading(
+        self, group: str, info: RequestInfo, asked: Headers, view: PolicyView, reply: Reply
+    ) -> Reply:
+        try:
+            with suppress(UpstreamError):
+                fresh = await self._cluster.reread(group, everything=True)
+                view = fresh.for_client(client_of(asked)) if fresh else view
+            self.answered(info, asked, reply.status, reply.headers, view)
+        except BaseException:
+            reply.close()
+            raise
+        return reply
 
     def answered(
         self,
@@ -76,13 +88,13 @@ class Recorder:
         """Note an answer of the apiserver's as it starts, and add a warning where it gave none."""
         self._metrics.answered(info, code)
         self._identity.observe(asked, code)
-        warnings = answered.getall("Warning", ())
+        warnings = answered.get_all("Warning")
         if info.api is None:
             self._cluster.warnings.ignore(warnings)
             return
         read = info.verb in ("get", "list", "watch")
         warned = self._cluster.hear(info.api, warnings, read=read, success=code < 300)
-        audit_id, counted = answered.get("Audit-Id", ""), report.counts(code, warned=warned)
+        audit_id, counted = answered.get("Audit-Id"), report.counts(code, warned=warned)
         flag = self.flagged(info, asked, code, audit_id=audit_id, view=view, counted=counted)
         if flag and not warned:
             answered.add("Warning", warning.header(f"{flag.message} ({NAME})"))
@@ -107,7 +119,7 @@ class Recorder:
         info = RequestInfo(
             info.verb, api, clip(info.subresource), clip(info.namespace), clip(info.name)
         )
-        caller = Caller(self._identity.user(asked), clip(asked.get("User-Agent", "")))
+        caller = Caller(self._identity.user(asked), clip(asked.get("User-Agent")))
         if counted:
             self._cluster.ledger.record(api, info, flag, caller, time.time())
             self._metrics.flagged(api, info, flag, caller.user_agent)

@@ -10,9 +10,10 @@ import msgspec
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.kube import discovery, lists
-from kube_discovery_proxy.kube.client import Answer, Headers, Upstream, own_headers
+from kube_discovery_proxy.kube.client import Answer, Upstream, own_headers
 from kube_discovery_proxy.kube.discovery import UnreadableError
 from kube_discovery_proxy.kube.metadata import Metadata
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.traffic import failing_list
 
 # A webhook that hangs takes 30 s to fail a read. One that works converts a page well within this.

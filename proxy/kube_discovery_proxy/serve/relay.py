@@ -1,18 +1,25 @@
 """The relay: bodies stream both ways, undecoded, at the pace of the slower side."""
 
 from collections.abc import Awaitable, Callable
-from typing import Protocol, Self
+from functools import partial
+from typing import Protocol
 
 import aiohttp
 from aiohttp import web
 
 from kube_discovery_proxy.errors import UpstreamError
-from kube_discovery_proxy.kube.client import AnyResponse, Headers, Upstream
+from kube_discovery_proxy.kube.client import Upstream
+from kube_discovery_proxy.kube.pool import Response
 from kube_discovery_proxy.runtime import http1
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.http2 import Stream, StreamError
+from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.serve import message
-from kube_discovery_proxy.serve.message import Outbound, Request
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.reply import Reply
+
+# In place of headers that have been sent, since a watch may be open for hours.
+_SENT = Headers()
 
 
 class Filter(Protocol):
@@ -25,27 +32,27 @@ class Filter(Protocol):
 class Relay(Reply):
     """A response whose head has come from upstream, and whose body is still to be passed on."""
 
-    def __init__(self, upstream: Upstream, response: AnyResponse) -> None:
-        super().__init__(response.status, message.response_headers(response.headers))
-        self._upstream = upstream
-        self._response = response
+    def __init__(self, upstream: Upstream, response: Response) -> None:
+        super().__init__(response.status, message.without_hop_by_hop(response.headers))
+        self._upstream, self._content, self._close = upstream, response.content, response.close
         self._ended = False
         self._sink: Stream | None = None
         self._filter: Filter | None = None
 
     @classmethod
-    async def open(cls, upstream: Upstream, request: Request, outbound: Outbound) -> Self:
-        method, target, headers, as_proxy = outbound
-        body = request.content if request.body_exists else None
-        return cls(upstream, await upstream.open(method, target, headers, body, as_proxy=as_proxy))
+    def open(cls, upstream: Upstream, request: Request) -> Pending[Reply]:
+        sent = upstream.open(
+            request.method, request.target, request.headers, request.body, as_proxy=request.as_proxy
+        )
+        return sent.then(partial(cls, upstream))
 
     def filter(self, through: Filter) -> None:
         self._filter = through
-        self.headers.popall("Content-Length", None)
+        self.headers.pop("Content-Length")
 
     def whole(self) -> bytes | None:
         """The body, if all of it has come. Most are small, and can then leave in one write."""
-        content = self._response.content
+        content = self._content
         is_whole = content.is_eof() and not (content.exception() or self._filter)
         return content.read_nowait() if is_whole else None
 
@@ -59,7 +66,7 @@ class Relay(Reply):
 
     async def _read(self) -> bytes:
         try:
-            return await self._response.content.readany()
+            return await self._content.readany()
         except (aiohttp.ClientError, StreamError) as error:
             if self._ended:
                 return b""
@@ -67,35 +74,35 @@ class Relay(Reply):
 
     def pipe(self, sink: Stream) -> bool:
         """Join the two streams, if both sides speak HTTP/2. A watch then needs no task."""
-        content = self._response.content
+        content = self._content
         if self._ended or self._filter or not isinstance(content, Stream):
             return False
         self._sink = sink
-        self.headers.clear()
+        self.headers = _SENT
         content.pipe(sink)
         return True
 
     async def deliver(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.method != "HEAD" and (body := self.whole()) is not None:
-            return web.Response(status=self.status, headers=self.headers, body=body)
+            return web.Response(status=self.status, headers=self.headers.for_aiohttp(), body=body)
         return await stream(request, self.status, self.headers, self.read)
 
     def end(self) -> None:
         self._ended = True
         if self._sink:
             self._sink.send(b"", end=True)
-        self._response.close()
+        self._close()
 
     def close(self) -> None:
         """Let the response go. If it was read to its end, its connection is back in the pool."""
         if (
             self._sink
             and not self._ended
-            and isinstance(cut := self._response.content.exception(), StreamError)
+            and isinstance(cut := self._content.exception(), StreamError)
         ):
             self._upstream.failed(cut)
         self._ended = True
-        self._response.close()
+        self._close()
         super().close()
 
 
@@ -103,7 +110,7 @@ async def stream(
     request: web.BaseRequest, status: int, headers: Headers, read: Callable[[], Awaitable[bytes]]
 ) -> web.StreamResponse:
     """Send the head at once, and then each piece as `read` gives it, until it gives none."""
-    response = web.StreamResponse(status=status, headers=headers)
+    response = web.StreamResponse(status=status, headers=headers.for_aiohttp())
     try:
         await response.prepare(request)
         while piece := await read():

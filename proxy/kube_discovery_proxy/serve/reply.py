@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from kube_discovery_proxy.errors import StatusError
-from kube_discovery_proxy.kube.client import Headers
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.http2 import Stream
 from kube_discovery_proxy.serve.message import Request
 
@@ -25,7 +25,7 @@ class Reply:
 
     @staticmethod
     def refusing(error: StatusError) -> "Reply":
-        return Reply(error.code, Headers(error.headers), error.body())
+        return Reply(error.code, Headers.of(error.headers.items()), error.body())
 
     async def read(self) -> bytes:
         """The next piece, or none at the end."""
@@ -38,7 +38,7 @@ class Reply:
 
     async def deliver(self, request: web.BaseRequest) -> web.StreamResponse:
         """Send it to a caller who speaks HTTP/1.1."""
-        return web.Response(status=self.status, headers=self.headers, body=self.body)
+        return web.Response(status=self.status, headers=self.headers.for_aiohttp(), body=self.body)
 
     def end(self) -> None:
         """End a watch as the apiserver would, so that the client resumes it."""

@@ -1,12 +1,12 @@
 """No route stores a cluster Secret in the changed form that `argocd-settings` shows."""
 
 import base64
+from dataclasses import replace
 
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import StatusError
-from kube_discovery_proxy.kube.client import Headers
 from kube_discovery_proxy.kube.pool import MAX_REPEATED_BYTES, HeldBody
-from kube_discovery_proxy.serve.message import Edited, Request
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.traffic.request import RequestInfo
 
@@ -36,7 +36,7 @@ def refusal() -> StatusError:
 
 async def body_of(request: Request) -> bytes:
     body = bytearray()
-    async for piece in request.content:
+    async for piece in request.body or HeldBody():
         body += piece
         if len(body) > MAX_REPEATED_BYTES:
             raise StatusError(400, "the Secret is larger than 3 MiB")
@@ -44,11 +44,10 @@ async def body_of(request: Request) -> bytes:
 
 
 def with_body(request: Request, data: bytes) -> Request:
-    body, headers = HeldBody(), Headers(request.headers)
-    body.data += data
+    headers = request.headers.copy()
     if "Content-Length" in headers:
         headers["Content-Length"] = str(len(data))
-    return Edited.of(request)._replace(content=body, headers=headers)
+    return replace(request, headers=headers, body=request.body and HeldBody(data))
 
 
 def _mentions(body: bytes, text: bytes) -> bool:

@@ -5,19 +5,21 @@ taken from its pool.
 """
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Self
 
 import h11
 from aiohttp import web
 from aiohttp.connector import Connection
 
 from kube_discovery_proxy.errors import StatusError
-from kube_discovery_proxy.kube.client import Headers, Upstream
+from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.runtime import http1
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES
+from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.serve import message, relay
-from kube_discovery_proxy.serve.message import Outbound, Request
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.reply import Reply
 
 
@@ -33,15 +35,21 @@ class Tunnel(Reply):
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEAD_BYTES)
 
     @classmethod
-    async def open(cls, upstream: Upstream, request: Request, outbound: Outbound) -> Self:
-        method, target, headers, as_proxy = outbound
-        headers = headers.copy()
+    def open(cls, upstream: Upstream, request: Request) -> Pending[Reply]:
+        return Pending(cls._open(upstream, request))
+
+    @classmethod
+    async def _open(cls, upstream: Upstream, request: Request) -> Reply:
+        headers = request.headers.copy()
         headers["Connection"] = "Upgrade"
-        headers.extend(("Upgrade", protocol) for protocol in request.headers.getall("Upgrade"))
-        connection, signed, credential = await upstream.dial(target, headers, as_proxy=as_proxy)
+        for protocol in request.upgrade:
+            headers.add("Upgrade", protocol)
+        connection, signed, credential = await upstream.dial(
+            request.target, headers, as_proxy=request.as_proxy
+        )
         tunnel = cls(upstream, connection)
         try:
-            await tunnel._shake_hands(method, signed.url.raw_path, signed.headers)
+            await tunnel._shake_hands(request.method, signed.url.raw_path, signed.headers)
         except BaseException:
             tunnel.close()
             raise
@@ -54,7 +62,7 @@ class Tunnel(Reply):
             # Declined. Spliced, the connection would carry later requests past the policy. Nor
             # is it kept: aiohttp drops whatever came right behind the request.
             http1.close_after(request)
-            headers = message.response_headers(self.headers)
+            headers = message.without_hop_by_hop(self.headers)
             headers["Connection"] = "close"
             return await relay.stream(request, self.status, headers, self._read_body)
         if request.transport:
@@ -70,7 +78,7 @@ class Tunnel(Reply):
         self._connection.close()
         super().close()
 
-    async def _shake_hands(self, method: str, target: str, headers: Headers) -> None:
+    async def _shake_hands(self, method: str, target: str, headers: Mapping[str, str]) -> None:
         fields = [(name.encode(), value.encode()) for name, value in headers.items()]
         try:
             head = h11.Request(method=method, target=target, headers=fields)
@@ -82,10 +90,7 @@ class Tunnel(Reply):
             event = await self._next_event()
         assert isinstance(event, h11.InformationalResponse | h11.Response)
         self.status = event.status_code
-        self.headers = Headers(
-            (name.decode(), value.decode(errors="replace"))
-            for name, value in event.headers.raw_items()
-        )
+        self.headers = Headers(event.headers)
 
     async def _read_body(self) -> bytes:
         event = await self._next_event()
@@ -102,7 +107,7 @@ class Tunnel(Reply):
     async def _splice(self, transport: asyncio.Transport, request: web.BaseRequest) -> None:
         reader, writer = http1.take_over(transport)
         fields = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
-        writer.write(f"HTTP/1.1 101 Switching Protocols\r\n{fields}\r\n".encode())
+        writer.write(f"HTTP/1.1 101 Switching Protocols\r\n{fields}\r\n".encode(errors="replace"))
         writer.write(self._http.trailing_data[0])
         upload = asyncio.create_task(self._upload(reader))
         try:

@@ -13,8 +13,9 @@ from kube_discovery_proxy.gitops.applications import AnyApplication
 from kube_discovery_proxy.gitops.dependents import Dependents, Needs
 from kube_discovery_proxy.gitops.destination import ClusterNames
 from kube_discovery_proxy.gitops.listing import TYPES, ApplicationType, Listing, list_type
-from kube_discovery_proxy.kube.client import AnyResponse, Upstream, own_headers
+from kube_discovery_proxy.kube.client import Upstream, own_headers
 from kube_discovery_proxy.kube.following import Follower, NotListedError
+from kube_discovery_proxy.kube.pool import Response
 from kube_discovery_proxy.runtime.supervise import supervise, wait_at_most
 from kube_discovery_proxy.telemetry.logs import log
 
@@ -125,7 +126,7 @@ class _OfType:
             self._all.first_listed()
         return listing.resource_version if listing.path else None
 
-    def watch(self, version: str, seconds: int) -> Awaitable[AnyResponse]:
+    def watch(self, version: str, seconds: int) -> Awaitable[Response]:
         assert self.listing
         options = {"watch": 1, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         target = f"{self.listing.path}?{urlencode(options | {'resourceVersion': version})}"

@@ -105,12 +105,16 @@ class Cluster:
         finally:
             await self.refresh.cancel()
 
+    @property
+    def is_known(self) -> bool:
+        return self._read_once.is_set()
+
     async def known(self, *, as_proxy: bool) -> None:
         """Hold a request until the cluster has been read once, and fail it only if it must fail.
 
         `as_proxy` says whether the request is to go under the proxy's own credentials.
         """
-        if self._read_once.is_set():
+        if self.is_known:
             return
         try:
             await self.refresh()

@@ -7,7 +7,6 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 
 from kube_discovery_proxy.gitops.cluster_secret import RemoteCluster
-from kube_discovery_proxy.kube.client import Headers
 from kube_discovery_proxy.kube.credentials.endpoint import (
     Credential,
     Endpoint,
@@ -15,6 +14,7 @@ from kube_discovery_proxy.kube.credentials.endpoint import (
     proxy_from_environment,
     static_login,
 )
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.serve.identity import Passthrough
 from kube_discovery_proxy.text import clip
 

@@ -9,10 +9,11 @@ import msgspec
 
 from kube_discovery_proxy.gitops.cluster_secret import SELECTOR, Secret
 from kube_discovery_proxy.kube import discovery
-from kube_discovery_proxy.kube.client import AnyResponse, Upstream, own_headers
+from kube_discovery_proxy.kube.client import Upstream, own_headers
 from kube_discovery_proxy.kube.discovery import UnreadableError
 from kube_discovery_proxy.kube.following import Follower, NotListedError
 from kube_discovery_proxy.kube.lists import Page
+from kube_discovery_proxy.kube.pool import Response
 from kube_discovery_proxy.runtime.kubernetes_client import core_api
 
 # Well inside the minute in which a changed Secret is to work.
@@ -44,7 +45,7 @@ class _ClusterSecrets:
     def __init__(
         self,
         upstream: Upstream,
-        call: Callable[..., Awaitable[AnyResponse]],
+        call: Callable[..., Awaitable[Response]],
         on_change: Callable[[Secrets], None],
         on_problem: Callable[[str], None],
     ) -> None:
@@ -72,7 +73,7 @@ class _ClusterSecrets:
         self.working()
         return str(page.metadata.version)
 
-    def watch(self, version: str, seconds: int) -> Awaitable[AnyResponse]:
+    def watch(self, version: str, seconds: int) -> Awaitable[Response]:
         return self._call(
             watch=True,
             resource_version=version,

@@ -18,11 +18,10 @@ from kube_discovery_proxy.gitops import resource_rules, secret_body
 from kube_discovery_proxy.gitops.cluster_secret import LABEL, Secret
 from kube_discovery_proxy.gitops.secret_stream import ObjectFilter
 from kube_discovery_proxy.kube import discovery
-from kube_discovery_proxy.kube.client import Headers
 from kube_discovery_proxy.kube.metadata import Metadata
 from kube_discovery_proxy.runtime.supervise import wait_at_most
-from kube_discovery_proxy.serve import message, secret_guard
-from kube_discovery_proxy.serve.message import Edited, Request
+from kube_discovery_proxy.serve import secret_guard
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.relay import Relay
 from kube_discovery_proxy.serve.remote.fleet import Fleet
 from kube_discovery_proxy.serve.reply import Reply, Responder
@@ -49,7 +48,7 @@ class SettingsRoute:
         self._answer, self._fleet, self._addresses = answer, fleet, (apiserver, proxy)
 
     async def answer(self, request: Request) -> Reply:
-        info, fleet = classify(request.method, message.target_of(request)), self._fleet
+        info, fleet = classify(request.method, request.target), self._fleet
         if info.api == _CONFIG_MAPS and request.method == "GET":
             return await self._changing(request, info, self._with_alias)
         if (
@@ -73,10 +72,10 @@ class SettingsRoute:
         self, request: Request, info: RequestInfo, change: Callable[[bytes], bytes]
     ) -> Reply:
         # JSON and not compressed, which client-go takes whatever it asked for.
-        headers = Headers(request.headers)
-        headers["Accept"] = discovery.accept_json(",".join(headers.getall("Accept", ["*/*"])))
+        headers = request.headers
+        headers["Accept"] = discovery.accept_json(",".join(headers.get_all("Accept") or ["*/*"]))
         headers["Accept-Encoding"] = "identity"
-        reply = await self._answer(Edited.of(request)._replace(headers=headers))
+        reply = await self._answer(request)
         if isinstance(reply, Relay) and reply.status == 200:
             many = info.verb in ("list", "watch", "deletecollection")
             reply.filter(ObjectFilter(2 if many else 1, change))

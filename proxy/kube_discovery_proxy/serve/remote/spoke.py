@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Awaitable
 from contextlib import aclosing
 
 from cryptography import x509
@@ -12,6 +13,7 @@ from kube_discovery_proxy.gitops.cluster_secret import RemoteCluster
 from kube_discovery_proxy.kube import connector
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.policy import Policy
+from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.runtime.supervise import in_background
 from kube_discovery_proxy.serve import message
 from kube_discovery_proxy.serve.certificates import Authority
@@ -19,7 +21,7 @@ from kube_discovery_proxy.serve.cluster.state import Cluster, Remote
 from kube_discovery_proxy.serve.filtering import identity_of
 from kube_discovery_proxy.serve.front import Front
 from kube_discovery_proxy.serve.handler import Handler
-from kube_discovery_proxy.serve.message import Edited, Request
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.proxy import DRAIN_SECONDS
 from kube_discovery_proxy.serve.remote import credentials
@@ -86,13 +88,18 @@ class Spoke:
         """Whether the caller shows that very certificate, and not one that it has signed."""
         return bool(transport.get_extra_info("ssl_object").getpeercert(True) == self._certificate)
 
-    async def _answer(self, request: Request) -> Reply:
+    def _answer(self, request: Request) -> Awaitable[Reply]:
         if self._prefix:  # the apiserver's own paths begin after it, and upstream adds it again
-            if not request.raw_path.startswith(f"{self._prefix}/"):
-                return Reply.refusing(StatusError(400, "the path is not under the Secret's server"))
-            request = Edited.of(request)._replace(raw_path=request.raw_path[len(self._prefix) :])
-        if not isinstance(self._identity, Borrowed):
-            return await self._handler.answer(request)
+            if not request.target.startswith(f"{self._prefix}/"):
+                return Pending(
+                    Reply.refusing(StatusError(400, "the path is not under the Secret's server"))
+                )
+            request.target = request.target.removeprefix(self._prefix)
+        if isinstance(self._identity, Borrowed):
+            return self._answer_on_borrowed_token(request)
+        return self._handler.answer(request)
+
+    async def _answer_on_borrowed_token(self, request: Request) -> Reply:
         unread = self.cluster.view.server is None
         if unread and (refusal := await self._try_credentials(request)):
             return Reply.refusing(refusal)
@@ -105,7 +112,8 @@ class Spoke:
         """The cluster must be read before its first request, and only a caller has a token."""
         upstream = self.cluster.upstream
         try:
-            headers = identity_of(message.request_headers(request))
+            message.check(request)
+            headers = identity_of(request.headers)
             answer = await upstream.read("/api", headers, as_proxy=False)
         except UpstreamError as error:
             return error.answer(read=True, watch=False)
