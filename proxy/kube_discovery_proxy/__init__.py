@@ -25,7 +25,7 @@ repair are the other, and neither imports the other.
     manifests             text, the objects in it, edits to it, and rendering
     kube                  credentials, transport, list and watch
     apis                  names, releases, the tables, and whether an API is removed
-    runtime, telemetry    the event loop, HTTP, every unpromised use of a library, and the log
+    runtime, telemetry    the event loop, HTTP, workarounds for libraries, and the log
 
 docs/configuration.md defines the words sweep, target and twin.
 """
