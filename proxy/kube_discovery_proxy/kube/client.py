@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 import aiohttp
@@ -24,7 +23,7 @@ from kube_discovery_proxy.kube.credentials.endpoint import Credential, Endpoint
 from kube_discovery_proxy.kube.discovery import UnreadableError
 from kube_discovery_proxy.kube.pool import Body, Exchange, HeldBody, Pool, Response
 from kube_discovery_proxy.runtime import http2
-from kube_discovery_proxy.runtime.headers import Field, Headers
+from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
 from kube_discovery_proxy.runtime.http1_client import drop_idle
 from kube_discovery_proxy.runtime.http2 import StreamError
@@ -116,9 +115,14 @@ class Upstream:
     ) -> Pending[Response]:
         """Send a request in the best protocol on offer. It is done once its answer has begun."""
         request = _Request(method, target, headers, body)
-        credential = (self._at_hand() or self._log_in()) if as_proxy else _NOBODY
-        sent = Pending(credential).then(partial(self._send, request))
-        return sent.then(partial(self._renew_after_401, request)).catch(self._reported)
+        try:
+            if credential := self._at_hand() if as_proxy else _NOBODY:
+                sent = self._send(request, credential)
+            else:
+                sent = Pending(self._log_in()).then(partial(self._send, request))
+        except UpstreamError as error:  # its certificates cannot be read
+            sent = Pending(error)
+        return sent.then(partial(self._renew_after_401, request), self._reported)
 
     async def read(
         self,
@@ -225,11 +229,14 @@ class Upstream:
         path = clip(target.partition("?")[0])
         return self.failed(UpstreamError("invalid", f"cannot read the apiserver's {path}: {why}"))
 
-    def _send(self, request: _Request, credential: Credential) -> Awaitable[Response]:
+    def _send(self, request: _Request, credential: Credential) -> Pending[Response]:
         """Send in HTTP/2, unless the server or the size of the head calls for HTTP/1.1."""
         request.credential, headers = credential, self._signed(request.headers, credential)
-        if not (self._pool and (head := self._head(request.method, request.target, headers))):
-            return self._send_in_http1(request, headers)
+        path = (self._prefix + request.target).encode()
+        if not self._pool or len(path) + headers.size() > MAX_HTTP2_HEAD_BYTES:
+            return Pending(self._send_in_http1(request, headers))
+        method = request.method.encode()
+        head = [(b":method", method), (b":path", path), *self._origin, *headers.fields()]
         context = self._contexts.get(credential.certificate, http2=True)
         exchange = Exchange(self._pool, context, head, request.body)
         if connection := self._pool.with_room(context):
@@ -245,7 +252,9 @@ class Upstream:
             return response
         self.reject(request.credential)
         is_ours = request.credential is not _NOBODY
-        return self._read_again(request, response) if is_ours and request.is_read else response
+        if not (is_ours and request.is_read):
+            return response
+        return Pending(self._read_again(request, response)).then(lambda new: new, self._reported)
 
     async def _read_again(self, request: _Request, refusal: Response) -> Response:
         """Send a read once more, if to log in again gives other credentials."""
@@ -275,13 +284,6 @@ class Upstream:
         )
         headers = Headers.from_http1(response.raw_headers)
         return Response(response.status, headers, response.content, response.close)
-
-    def _head(self, method: str, target: str, headers: Headers) -> list[Field] | None:
-        """Make an HTTP/2 head, or None for a request that is safe only in HTTP/1.1."""
-        path = (self._prefix + target).encode()
-        head = [(b":method", method.encode()), (b":path", path), *self._origin, *headers.fields()]
-        size = sum(map(len, chain(*head))) + 32 * len(head)  # as RFC 9113 counts it
-        return head if size < MAX_HTTP2_HEAD_BYTES else None
 
     def _request(
         self, context: ssl.SSLContext, target: str, headers: Headers

@@ -214,7 +214,7 @@ class Exchange:
 
     def _answered(self, head: Headers) -> Response:
         close = self._close if self._pump else self._stream.cancel
-        return Response(int(head.pop(":status")), head, self._stream, close)
+        return Response(int(head.pop(b":status")), head, self._stream, close)
 
     def _failed(self, error: BaseException) -> BaseException | Awaitable[Response]:
         self._close()

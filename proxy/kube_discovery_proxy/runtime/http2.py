@@ -5,7 +5,7 @@ that stalls holds one window of memory, and holds up no other stream.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import Any, cast
 
@@ -36,6 +36,9 @@ _MALFORMED = (
     "A request was reset, because HTTP/2 does not allow its headers. client-go repeats it for a "
     "minute. Look for a space after a token."
 )
+# An engine that is ending takes no more calls. Its streams are closed in a moment, and until then
+# the error must not reach the other connection, in whose callback a call may be running.
+_Ending = ngh2.ConnectionStateError
 
 log = structlog.get_logger()
 
@@ -119,24 +122,28 @@ class Stream:
         if self._error:
             sink.reset()
 
-    def respond(self, status: int, fields: list[Field], *, hold: bool = False) -> None:
+    def respond(self, status: int, fields: Iterable[Field], *, hold: bool = False) -> None:
         """Send the head. With `hold` it may wait for the body, so that both leave in one write."""
         connection, head = self._connection, [(b":status", b"%d" % status), *fields]
         if self.closed:
             return
-        with connection.alive:
+        try:
             if status < 200:
                 connection.engine.send_informational_response(self._id, head)
             else:
                 connection.engine.send_response(self._id, head)
+        except _Ending:
+            return
         if not hold:
             connection.flush_soon()
 
     def send(self, data: bytes, *, end: bool = False) -> None:
         if self._writable:
             self._writable = not end
-            with self._connection.alive:
+            try:
                 self._connection.engine.send_data(self._id, data, end_stream=end)
+            except _Ending:
+                return
             self._connection.flush_soon()
 
     async def drain(self) -> None:
@@ -150,23 +157,25 @@ class Stream:
     def reset(self, code: int = ErrorCode.INTERNAL_ERROR) -> None:
         if not self.closed:
             self._writable = False
-            with self._connection.alive:
+            with suppress(_Ending):
                 self._connection.engine.reset_stream(self._id, code)
             self._connection.flush_soon()
 
     def cancel(self) -> None:
         """Nothing more is wanted of it."""
         self._sink = None
-        self.reset(ErrorCode.CANCEL)
+        if not self.closed:
+            self.reset(ErrorCode.CANCEL)
+            self._fail()
         self.discard()
-        self._fail()
 
     def discard(self) -> None:
         if self._pieces:  # what is left must not look whole
             self._pieces.clear()
             self._ended = False
             self._fail()
-        self._acknowledge(self._unacknowledged)
+        if self._unacknowledged:
+            self._acknowledge(self._unacknowledged)
 
     def _answered(self, head: Headers, end: bool) -> None:
         if self._error:
@@ -207,16 +216,20 @@ class Stream:
     def _acknowledge(self, amount: int) -> None:
         if amount > 0:
             self._unacknowledged -= amount
-            with self._connection.alive:
+            try:
                 self._connection.engine.acknowledge_received_data(amount, self._id)
+            except _Ending:
+                return
             if amount >= _CREDIT_BYTES:  # less goes out with the next write
                 self._connection.flush_soon()
 
     def _close(self, code: int) -> None:
         self.closed, self._writable, self._source = True, False, None
-        refused = code == ErrorCode.REFUSED_STREAM and self.has_body is None
-        self._fail(StreamRefusedError if refused else StreamError)
-        _wake(self._writer)
+        if not self._ended:
+            refused = code == ErrorCode.REFUSED_STREAM and self.has_body is None
+            self._fail(StreamRefusedError if refused else StreamError)
+        if self._writer:
+            _wake(self._writer)
         if on_close := self.on_close:
             self.on_close = None
             on_close()
@@ -246,10 +259,6 @@ def _wake(waiter: asyncio.Future[None] | None) -> None:
 
 
 class Connection(asyncio.Protocol):
-    # An engine that is ending takes no more calls. Its streams are closed in a moment, and until
-    # then the error must not reach the other connection, in whose callback this may be running.
-    alive = suppress(ngh2.ConnectionStateError)
-
     def __init__(self, role: ngh2.Role, settings: dict[int, int]) -> None:
         self.engine = ngh2.Connection(role, _CONFIGURATION)
         self.engine.initiate_connection({Setting.INITIAL_WINDOW_SIZE: WINDOW_BYTES, **settings})
@@ -301,7 +310,7 @@ class Connection(asyncio.Protocol):
 
     def go_away(self) -> None:
         """Take no new stream, and close once the open ones have ended."""
-        with self.alive:
+        with suppress(_Ending):
             self.engine.send_goaway()
         self.flush_soon()
 
@@ -461,7 +470,7 @@ class ClientConnection(Connection):
             self.abort()
             return
         if pinged := not self._heard:
-            with self.alive:
+            with suppress(_Ending):
                 self.engine.ping()
             self.flush_soon()
         self._heard = self._used = False

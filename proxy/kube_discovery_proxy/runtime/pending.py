@@ -20,7 +20,7 @@ Spawn = Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
 
 
 class Pending(Generic[T]):
-    """Like a coroutine, it does nothing until it is awaited or started, and it runs once."""
+    """Its steps run once, and only after it is awaited or started."""
 
     __slots__ = ("_outcome", "_spawn", "_steps", "_task")
 
@@ -29,9 +29,9 @@ class Pending(Generic[T]):
     @overload
     def __init__(self, first: Awaitable[T]) -> None: ...
     @overload
-    def __init__(self, first: T | Awaitable[T]) -> None: ...
+    def __init__(self, first: T | Awaitable[T] | Exception) -> None: ...
     def __init__(self, first: object) -> None:
-        """Begin with a value, a coroutine, or a stream, which stands for its response's head."""
+        """Begin with a value, an error, a coroutine, or a stream for its response's head."""
         self._outcome: Any = first
         self._steps: list[tuple[Callable[[Any], object] | None, OnError]] = []
         self._task: asyncio.Task[T] | None = None
@@ -53,11 +53,6 @@ class Pending(Generic[T]):
         self._steps.append((on_result, on_error))
         return self
 
-    def catch(self, on_error: Callable[[BaseException], BaseException | T]) -> "Pending[T]":
-        """Add a step that runs only if an earlier one has failed."""
-        self._steps.append((None, on_error))
-        return self
-
     def __await__(self) -> Generator[Any, None, T]:
         self._advance(self._outcome)
         return self._finish().__await__()
@@ -65,7 +60,10 @@ class Pending(Generic[T]):
     def start(self, spawn: Spawn) -> None:
         """Run the steps by callbacks. `spawn` makes the task, if one is needed."""
         self._spawn = spawn
-        self._resume(self._outcome)
+        if type(stream := self._outcome) is Stream:
+            stream.on_response = self._resume
+        else:
+            self._resume(self._outcome)
 
     def cancel(self) -> None:
         """Give up after `start`. The steps that are left see a `CancelledError`."""
@@ -79,8 +77,10 @@ class Pending(Generic[T]):
     def _advance(self, outcome: Any) -> None:
         """Apply steps until none is left, or there is something to wait for."""
         steps, self._outcome = self._steps, None
-        while (kind := type(outcome)) is not Stream and kind is not CoroutineType:
-            if kind is Pending:
+        while True:
+            if type(outcome) in _UNFINISHED:
+                if type(outcome) is not Pending:
+                    break
                 steps[:0], outcome = outcome._steps, outcome._outcome
             elif not steps:
                 break
@@ -99,7 +99,7 @@ class Pending(Generic[T]):
             self._task = self._spawn(self._finish())  # to wait, or to report an error
 
     async def _finish(self) -> T:
-        while type(outcome := self._outcome) in (Stream, CoroutineType):
+        while type(outcome := self._outcome) in _UNFINISHED:
             try:
                 outcome = await (outcome.response() if type(outcome) is Stream else outcome)
             except (Exception, asyncio.CancelledError) as error:
@@ -109,3 +109,6 @@ class Pending(Generic[T]):
             raise outcome
         result: T = outcome
         return result
+
+
+_UNFINISHED = frozenset({Stream, CoroutineType, Pending})

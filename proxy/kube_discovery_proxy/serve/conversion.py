@@ -239,7 +239,7 @@ class _Watch(Reply):
 
     def __init__(self, events: Reply, until: Callable[[], Coroutine[Any, Any, None]]) -> None:
         super().__init__(events.status, events.headers)
-        self.headers.pop("Content-Length")
+        self.headers.pop(b"content-length")
         self._events, self._rest, self._told = events, b"", False
         self._probing = start(until())
         self._probing.add_done_callback(lambda _: events.end())

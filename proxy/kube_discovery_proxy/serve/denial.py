@@ -8,7 +8,7 @@ from kube_discovery_proxy.errors import StatusError, UpstreamError
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.serve.cluster.state import Cluster
-from kube_discovery_proxy.serve.filtering import identity_of
+from kube_discovery_proxy.serve.filtering import client_of, identity_of
 from kube_discovery_proxy.serve.identity import Identity
 from kube_discovery_proxy.serve.recorder import Recorder
 from kube_discovery_proxy.traffic import flagging
@@ -22,15 +22,14 @@ class Denial:
     recorder: Recorder
 
     def concerns(self, view: PolicyView, info: RequestInfo) -> bool:
+        """Whether the policy denies this API to some caller."""
         return bool(view.policy.denies and info.api and flagging.denies(view, info.api))
 
     async def check(self, view: PolicyView, info: RequestInfo, headers: Headers) -> None:
         """Raise a 403 for a denied call. Never a 404, which would pass for a finished delete."""
-        if (
-            info.api
-            and self.concerns(view, info)
-            and (denier := await self._confirmed(view, info.api))
-        ):
+        if not (info.api and self.concerns(view := view.for_client(client_of(headers)), info)):
+            return
+        if denier := await self._confirmed(view, info.api):
             known = await self._is_known(headers)
             flag = self.recorder.flagged(
                 info, headers, 403, denied=True, view=denier, counted=known

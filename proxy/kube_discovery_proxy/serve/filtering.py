@@ -203,7 +203,7 @@ def _aggregated_response(filtered: _Filtered, answer: Answer, request: Request) 
     headers = _headers(answer)
     headers["ETag"] = filtered.etag
     if request.headers.get("If-None-Match") == filtered.etag:
-        headers.pop("Content-Type")
+        headers.pop(b"content-type")
         return Reply(304, headers)
     encoding = yaml, zipped = _encoding(request, len(filtered.body))
     if encoding not in filtered.encoded:

@@ -6,7 +6,6 @@ coroutine, and only such a request gets a task.
 
 import asyncio
 import time
-from collections.abc import Awaitable
 from functools import partial
 
 from kube_discovery_proxy.errors import StatusError, UpstreamError
@@ -18,7 +17,7 @@ from kube_discovery_proxy.serve import message, secret_guard
 from kube_discovery_proxy.serve.cluster.state import Cluster
 from kube_discovery_proxy.serve.conversion import ConversionFallback
 from kube_discovery_proxy.serve.denial import Denial
-from kube_discovery_proxy.serve.filtering import Discovery, client_of
+from kube_discovery_proxy.serve.filtering import Discovery
 from kube_discovery_proxy.serve.identity import Identity
 from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.prune_guard import PruneGuard
@@ -51,7 +50,10 @@ class Handler:
 
     def answer(self, request: Request) -> Pending[Reply]:
         started, info = time.monotonic(), classify(request.method, request.target)
-        decided = Pending(request).then(partial(self._decide, info, started))
+        try:
+            decided = self._decide(info, request, started)
+        except Exception as error:
+            decided = Pending(error)
         follow = partial(self._follow, info, None if request.upgrade else started)
         return decided.then(follow, partial(self._refuse, info, request, follow))
 
@@ -60,7 +62,7 @@ class Handler:
         for watch in list(self._watches):
             watch.end()
 
-    def _decide(self, info: RequestInfo, started: float, request: Request) -> Awaitable[Reply]:
+    def _decide(self, info: RequestInfo, request: Request, started: float) -> Pending[Reply]:
         cluster = self._cluster
         message.check(request)
         self._identity.authenticate(request.headers)
@@ -68,9 +70,9 @@ class Handler:
         cluster.ledger.requests += 1
 
         if info.document and cluster.view.policy.filters:
-            return self._discover(info.document, info, request, started)
+            return Pending(self._discover(info.document, info, request, started))
         if self._conversion.concerns(info, request):
-            return self._conversion.answer(info, request, self._forward)
+            return Pending(self._conversion.answer(info, request, self._forward))
         if cluster.route and secret_guard.applies(info):
             checked = secret_guard.checked(request, cluster.route)
             return Pending(checked).then(partial(self._forward, info))
@@ -87,19 +89,19 @@ class Handler:
         self._recorder.answered(info, request.headers, reply.status, reply.headers)
         return reply
 
-    def _forward(self, info: RequestInfo, request: Request) -> Awaitable[Reply]:
+    def _forward(self, info: RequestInfo, request: Request) -> Pending[Reply]:
         """Send a request on. One view judges all of it, whatever is learned meanwhile."""
-        if self._cluster.is_known:
-            view = self._cluster.view.for_client(client_of(request.headers))
-            if not (self._denial.concerns(view, info) or self._guard.concerns(info, request)):
-                return self._relay(info, request, view)
-        return self._check_and_relay(info, request)
+        view = self._cluster.view
+        must_check = self._denial.concerns(view, info) or self._guard.concerns(info, request)
+        if must_check or not self._cluster.is_known:
+            return Pending(self._check_and_relay(info, request))
+        return self._relay(info, request, view)
 
     async def _check_and_relay(self, info: RequestInfo, request: Request) -> Reply:
         view = None
         try:
             await self._cluster.known(as_proxy=request.as_proxy)
-            view = self._cluster.view.for_client(client_of(request.headers))
+            view = self._cluster.view
             await self._denial.check(view, info, request.headers)
             await self._guard.check(info, request)
         except (UpstreamError, asyncio.CancelledError) as error:

@@ -32,13 +32,13 @@ class SharedToken:
 
     def authenticate(self, headers: Headers) -> None:
         """Check the caller's token, and take it out of the headers."""
-        match = _BEARER.fullmatch(headers.pop("Authorization"))
-        if not (match and hmac.compare_digest(match[1].encode(), self._token)):
+        scheme, _, token = headers.pop(b"authorization").partition(b" ")
+        if not (scheme.lower() == b"bearer" and hmac.compare_digest(token, self._token)):
             raise StatusError(
                 401, "wrong or missing token; use the kubeconfig that the proxy wrote"
             )
         # To merge the two could widen the kubeconfig's identity, and to drop one would surprise.
-        if self._impersonates and any(n.startswith(b"impersonate-") for n, _ in headers.fields()):
+        if self._impersonates and any(n.startswith(b"impersonate-") for n in headers.first):
             raise StatusError(403, "the proxy's kubeconfig already impersonates a user; drop --as")
 
     def observe(self, headers: Headers, code: int) -> None:

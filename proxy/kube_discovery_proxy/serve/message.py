@@ -15,7 +15,7 @@ _HOP_BY_HOP = frozenset(
     {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
     | {b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"}
 )
-_NOT_FORWARDED = _HOP_BY_HOP | {b"host", b"expect", b":scheme", b":authority"}
+_NOT_FORWARDED = _HOP_BY_HOP | {b"host", b"expect"}
 
 
 @dataclass(slots=True)
@@ -40,12 +40,11 @@ def received(method: str, target: str, headers: Headers, body: Body | None) -> R
     if not target.isascii():
         target = quote(target, safe=string.punctuation, errors="surrogateescape")
     request = Request(method, target, headers, body)
-    if "Connection" in headers:
+    if not _NOT_FORWARDED.isdisjoint(headers.first):
         options = _connection_options(headers)
         if b"upgrade" in options and body is None:
             request.upgrade = headers.get_all("Upgrade")
-        headers.remove(options)
-    headers.remove(_NOT_FORWARDED)
+        headers.remove(_NOT_FORWARDED | options)
     return request
 
 
@@ -60,9 +59,8 @@ def check(request: Request) -> None:
 
 def without_hop_by_hop(response: Headers) -> Headers:
     """Take out of a response's headers those that describe the connection upstream."""
-    if "Connection" in response:
-        response.remove(_connection_options(response))
-    response.remove(_HOP_BY_HOP)
+    if not _HOP_BY_HOP.isdisjoint(response.first):
+        response.remove(_HOP_BY_HOP | _connection_options(response))
     return response
 
 
@@ -71,8 +69,8 @@ def expects_continue(headers: Headers) -> bool:
 
 
 def _connection_options(headers: Headers) -> set[bytes]:
-    values = (value for name, value in headers.fields() if name == b"connection")
-    return {option.strip().lower() for value in values for option in value.split(b",")}
+    options = ",".join(headers.get_all("Connection")).encode(errors="replace")
+    return set(map(bytes.strip, options.lower().split(b",")))
 
 
 def _utf8(name: str, value: str) -> str:

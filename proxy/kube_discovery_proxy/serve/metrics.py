@@ -2,14 +2,20 @@
 
 import platform
 import re
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import prometheus_client
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 
 from kube_discovery_proxy import __version__
@@ -88,16 +94,9 @@ class Metrics:
             "When a flagged API was last forwarded or denied, as Unix time.",
             *(*_API_LABELS, "removed_release", "client", "served"),
         )
-        requests = self._counter("requests_total", "Requests answered.", "verb", "code")
-        latency = Histogram(
-            f"{PREFIX}request_duration_seconds",
-            "Time to the end of the response, without watches, logs and tunnels.",
-            ["verb"],
-            buckets=_BUCKETS,
-            registry=self._registry,
-        )
-        # Every request pays for these, and `labels` checks and locks each time.
-        self._requests, self._latency = cache(requests.labels), cache(latency.labels)
+        self._traffic = _Traffic()
+        self._registry.register(self._traffic)
+        self.answered, self.finished = self._traffic.answered, self._traffic.finished
         self.open_watches = self._gauge("open_watches", "Watches being relayed.")
         self.open_tunnels = self._gauge("open_tunnels", "Upgraded connections being relayed.")
         self.hidden_resources = self._gauge(
@@ -125,14 +124,8 @@ class Metrics:
         for result in ("hit", "miss"):
             self.discovery_cache.labels(result)
 
-    def answered(self, info: RequestInfo, code: int) -> None:
-        self._requests(_verb(info), code).inc()
-
     def loop_failed(self) -> None:
         self._background_failures.inc()
-
-    def finished(self, info: RequestInfo, seconds: float) -> None:
-        self._latency(_verb(info)).observe(seconds)
 
     def flagged(self, api: Api, info: RequestInfo, flag: Flag, user_agent: str) -> None:
         product = _PRODUCT.match(user_agent)
@@ -171,6 +164,42 @@ class Metrics:
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(PREFIX + name, meaning, labels, registry=self._registry)
+
+
+class _Traffic(Collector):
+    """The two metrics that every request pays for, as plain numbers, which need no lock."""
+
+    def __init__(self) -> None:
+        self._answers: defaultdict[tuple[str, int], int] = defaultdict(int)
+        # For each verb: how many requests fell into each bucket or past the last, and their time.
+        self._durations: defaultdict[str, list[int]] = defaultdict(
+            lambda: [0] * (len(_BUCKETS) + 1)
+        )
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+
+    def answered(self, info: RequestInfo, code: int) -> None:
+        self._answers[_verb(info), code] += 1
+
+    def finished(self, info: RequestInfo, seconds: float) -> None:
+        verb = _verb(info)
+        self._durations[verb][bisect_left(_BUCKETS, seconds)] += 1
+        self._seconds[verb] += seconds
+
+    def collect(self) -> Iterator[Metric]:
+        answers = CounterMetricFamily(
+            f"{PREFIX}requests_total", "Requests answered.", labels=("verb", "code")
+        )
+        for (verb, code), count in self._answers.items():
+            answers.add_metric((verb, str(code)), count)
+        meaning = "Time to the end of the response, without watches, logs and tunnels."
+        durations = HistogramMetricFamily(
+            f"{PREFIX}request_duration_seconds", meaning, labels=("verb",)
+        )
+        bounds = [*(str(float(bound)) for bound in _BUCKETS), "+Inf"]
+        for verb, counts in self._durations.items():
+            buckets = list(zip(bounds, accumulate(counts), strict=True))
+            durations.add_metric((verb,), buckets, self._seconds[verb])
+        yield from (answers, durations)
 
 
 class _DroppedLines(Collector):

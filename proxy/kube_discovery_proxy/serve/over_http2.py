@@ -13,28 +13,34 @@ from kube_discovery_proxy.serve.reply import Reply, Responder
 
 
 def serve(answer: Responder, spawn: Spawn, stream: Stream, headers: Headers) -> None:
-    method, target = headers.pop(":method"), headers.pop(":path")
-    if "Cookie" in headers:  # HTTP/2 may split it, and HTTP/1.1 may not
+    first = headers.first  # libnghttp2 lets no pseudo-header repeat
+    method, target = first.pop(b":method"), first.pop(b":path", b"")
+    first.pop(b":scheme", None)
+    first.pop(b":authority", None)
+    if b"cookie" in first:  # HTTP/2 may split it, and HTTP/1.1 may not
         headers["Cookie"] = "; ".join(headers.get_all("Cookie"))
-    if stream.has_body and message.expects_continue(headers):
-        stream.respond(100, [])
     body = stream if stream.has_body else None
-    call = _Call(stream, method)
+    if body and message.expects_continue(headers):
+        stream.respond(100, ())
+    request = message.received(
+        method.decode(), target.decode("utf-8", "surrogateescape"), headers, body
+    )
+    pending = answer(request)
+    call = _Call(stream, request.method, pending)
     stream.on_close = call.close
-    call.pending = Pending(message.received(method, target, headers, body)).then(answer)
-    call.pending.then(call.deliver, call.fail).start(spawn)
+    pending.then(call.deliver, call.fail).start(spawn)
 
 
 class _Call:
     """One request, from its head until its stream closes."""
 
-    __slots__ = ("_method", "_reply", "_stream", "pending")
+    __slots__ = ("_method", "_pending", "_piped", "_stream")
 
-    def __init__(self, stream: Stream, method: str) -> None:
+    def __init__(self, stream: Stream, method: str, pending: Pending[Reply]) -> None:
         self._stream, self._method = stream, method
-        self.pending: Pending[Reply] | None = None
-        # Set while the reply flows into the stream by itself.
-        self._reply: Reply | None = None
+        # The one is set until the reply flows into the stream by itself, and the other from then.
+        self._pending: Pending[Reply] | None = pending
+        self._piped: Reply | None = None
 
     def deliver(self, reply: Reply) -> Awaitable[None] | None:
         stream = self._stream
@@ -43,13 +49,12 @@ class _Call:
             return None
         if self._method == "HEAD":
             reply.body = b""
-        self._reply = reply
-        stream.respond(reply.status, reply.headers.fields(), hold="Content-Length" in reply.headers)
-        if reply.pipe(stream):
-            self.pending = None
-            return None
-        self._reply = None
-        return self._pump(reply)
+        headers = reply.headers
+        stream.respond(reply.status, headers.fields(), hold=b"content-length" in headers.first)
+        if not reply.pipe(stream):
+            return self._pump(reply)
+        self._pending, self._piped = None, reply
+        return None
 
     def fail(self, error: BaseException) -> BaseException | Awaitable[None] | None:
         """Answer 500 for a bug. Any other error has become a reply before this."""
@@ -60,10 +65,10 @@ class _Call:
     def close(self) -> None:
         """The stream has ended, or the caller has reset it."""
         self._stream.discard()
-        if self._reply:
-            self._reply.close()
-        elif self.pending:
-            self.pending.cancel()
+        if self._piped:
+            self._piped.close()
+        elif self._pending:
+            self._pending.cancel()
 
     async def _pump(self, reply: Reply) -> None:
         stream = self._stream

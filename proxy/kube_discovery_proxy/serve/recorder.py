@@ -69,8 +69,7 @@ class Recorder:
     ) -> Reply:
         try:
             with suppress(UpstreamError):
-                fresh = await self._cluster.reread(group, everything=True)
-                view = fresh.for_client(client_of(asked)) if fresh else view
+                view = await self._cluster.reread(group, everything=True) or view
             self.answered(info, asked, reply.status, reply.headers, view)
         except BaseException:
             reply.close()
@@ -92,6 +91,8 @@ class Recorder:
         if info.api is None:
             self._cluster.warnings.ignore(warnings)
             return
+        if not warnings and self._cluster.is_unremarkable(info.api, view):  # nearly always
+            return
         read = info.verb in ("get", "list", "watch")
         warned = self._cluster.hear(info.api, warnings, read=read, success=code < 300)
         audit_id, counted = answered.get("Audit-Id"), report.counts(code, warned=warned)
@@ -111,6 +112,7 @@ class Recorder:
         counted: bool = True,
     ) -> Flag | None:
         """Log a request if it is flagged. If `counted`, it enters the report and the metrics."""
+        view = view and view.for_client(client_of(asked))
         if info.api is None or (flag := self._cluster.flag(info.api, view, code)) is None:
             return None
         if flag.denied != denied:  # a fresh reading has not borne the denial out

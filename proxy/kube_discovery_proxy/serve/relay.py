@@ -48,7 +48,7 @@ class Relay(Reply):
 
     def filter(self, through: Filter) -> None:
         self._filter = through
-        self.headers.pop("Content-Length")
+        self.headers.pop(b"content-length")
 
     def whole(self) -> bytes | None:
         """The body, if all of it has come. Most are small, and can then leave in one write."""

@@ -1,6 +1,6 @@
 """What the handler gives back, whichever protocol is to carry it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
@@ -8,6 +8,7 @@ from aiohttp import web
 from kube_discovery_proxy.errors import StatusError
 from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.http2 import Stream
+from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.serve.message import Request
 
 
@@ -49,4 +50,4 @@ class Reply:
             on_close(self)
 
 
-Responder = Callable[[Request], Awaitable[Reply]]
+Responder = Callable[[Request], Pending[Reply]]

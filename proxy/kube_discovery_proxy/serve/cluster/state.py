@@ -165,6 +165,10 @@ class Cluster:
         warned = self.warnings.about.get(api)
         return flagging.flag(view or self.view, api, warned, may_be_gone=code == 404)
 
+    def is_unremarkable(self, api: Api, view: PolicyView | None) -> bool:
+        """Whether neither the tables, the policy nor a warning have anything against an API."""
+        return (view or self.view).is_current(api) and api not in self.warnings.about
+
     def hear(self, api: Api, warnings: Sequence[str], *, read: bool, success: bool) -> bool:
         """Learn from a response's Warning headers, and say whether they deprecate the API."""
         return self.warnings.hear(api, warnings, read=read and success)

@@ -19,6 +19,7 @@ from kube_discovery_proxy.gitops.cluster_secret import LABEL, Secret
 from kube_discovery_proxy.gitops.secret_stream import ObjectFilter
 from kube_discovery_proxy.kube import discovery
 from kube_discovery_proxy.kube.metadata import Metadata
+from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.runtime.supervise import wait_at_most
 from kube_discovery_proxy.serve import secret_guard
 from kube_discovery_proxy.serve.message import Request
@@ -47,7 +48,10 @@ class SettingsRoute:
         self.used = asyncio.Event()
         self._answer, self._fleet, self._addresses = answer, fleet, (apiserver, proxy)
 
-    async def answer(self, request: Request) -> Reply:
+    def answer(self, request: Request) -> Pending[Reply]:
+        return Pending(self._route(request))
+
+    async def _route(self, request: Request) -> Reply:
         info, fleet = classify(request.method, request.target), self._fleet
         if info.api == _CONFIG_MAPS and request.method == "GET":
             return await self._changing(request, info, self._with_alias)

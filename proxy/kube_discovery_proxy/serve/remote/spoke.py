@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-from collections.abc import Awaitable
 from contextlib import aclosing
 
 from cryptography import x509
@@ -88,7 +87,7 @@ class Spoke:
         """Whether the caller shows that very certificate, and not one that it has signed."""
         return bool(transport.get_extra_info("ssl_object").getpeercert(True) == self._certificate)
 
-    def _answer(self, request: Request) -> Awaitable[Reply]:
+    def _answer(self, request: Request) -> Pending[Reply]:
         if self._prefix:  # the apiserver's own paths begin after it, and upstream adds it again
             if not request.target.startswith(f"{self._prefix}/"):
                 return Pending(
@@ -96,7 +95,7 @@ class Spoke:
                 )
             request.target = request.target.removeprefix(self._prefix)
         if isinstance(self._identity, Borrowed):
-            return self._answer_on_borrowed_token(request)
+            return Pending(self._answer_on_borrowed_token(request))
         return self._handler.answer(request)
 
     async def _answer_on_borrowed_token(self, request: Request) -> Reply:
