@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# A file's tests share its cluster. They wait much, so there are more workers than cores, and
+# they start in the order of their names, which puts the slowest first.
+PYTEST = $(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-quick test-pod lint bench install pins
+.PHONY: demo test test-all test-quick test-pod lint bench install pins
 
 demo: install
 	$(BIN)/kube-discovery-proxy demo $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not old_releases" $(ARGS)
+
+test-all: install
+	$(PYTEST) $(ARGS)
 
 test-quick: install
 	$(BIN)/pytest -n 3 -m "not slow" $(ARGS)

@@ -47,6 +47,7 @@ def _no_real_cluster(tmp_path_factory):
         patch.setenv("REAL_HOME", str(Path.home()))  # for pip's settings
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("COLUMNS", "80")
+        patch.setenv("GOGC", "400")  # the Go programs live for seconds, so trade memory for CPU
         for name in list(os.environ):
             if name.startswith(("KUBE", "HELM_", "XDG_STATE", "XDG_CONFIG", "FORCE_COLOR")):
                 patch.delenv(name)

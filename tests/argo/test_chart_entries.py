@@ -27,7 +27,11 @@ POLICIES = {
 
 @pytest.fixture(
     scope="module",
-    params=[(v, release) for v in (LATEST, OLDER) for release in ("1.21.2", "1.34.3")],
+    params=[
+        pytest.param((version, release), marks=[pytest.mark.old_releases] * (version == OLDER))
+        for version in (LATEST, OLDER)
+        for release in ("1.21.2", "1.34.3")
+    ],
     ids="-".join,
 )
 def scene(request):

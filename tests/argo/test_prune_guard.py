@@ -13,6 +13,7 @@ from tests.support.fleet import SECRETS, by_token, cluster_secret
 from tests.support.manifests import (
     CRDS,
     OLD_INGRESS,
+    backdate,
     config_map,
     crd,
     create,
@@ -141,16 +142,13 @@ def forget(apps):
 
 
 def migrate(app):
-    """Its CRD's change is backdated, or the migration would wait."""
-    cluster, path = app.cluster, f"{CRDS}/things.{app.group}"
-    entries = json.loads(cluster.request("GET", path)[1])["metadata"]["managedFields"]
-    entries = [entry | {"time": "2020-01-01T00:00:00Z"} for entry in entries]
-    cluster.request("PATCH", path, {"metadata": {"managedFields": entries}})
+    cluster = app.cluster
+    backdate(cluster, f"things.{app.group}")
     flags = f"--kubeconfig={cluster.kubeconfig()}", "--write", "--allow-incomplete"
     cli("migrate", "crds", f"things.{app.group}", *flags)
 
 
-@pytest.mark.parametrize("version", [LATEST, OLDER])
+@pytest.mark.parametrize("version", [LATEST, pytest.param(OLDER, marks=pytest.mark.old_releases)])
 def test_a_gated_object_is_kept_and_each_way_out_works(serve, version):
     """The older Argo CD tracks by a label, and the latest by an annotation."""
     flags = {"application-namespaces": "*"}

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from kube_discovery_proxy.apis import vendors
-from tests.support.clients import chart, cli, cli_json, helm_binary, run, with_helm
+from tests.support.clients import PROXY, chart, cli, cli_json, helm_binary, run, with_helm
 from tests.support.manifests import NEW_INGRESS, OLD_INGRESS, custom, gated
 from tests.support.planning import gaps_of
 
@@ -99,7 +99,9 @@ Notes
 
 def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
     (tmp_path / "a.yaml").write_bytes(OLD_INGRESS.replace("name: shop", "name: café").encode())
-    assert "caf\\xe9" in cli(*SCAN, "a.yaml", env={"PYTHONIOENCODING": "ascii"}, code=3).stdout
+    assert (
+        "caf\\xe9" in run(PROXY, *SCAN, "a.yaml", env={"PYTHONIOENCODING": "ascii"}, code=3).stdout
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,10 @@ from tests.support.served import AGGREGATED, offered
 ANY_AGGREGATED = {"Accept": f"{AGGREGATED},{AGGREGATED.replace('v2', 'v2beta1')},application/json"}
 
 
-@pytest.fixture(scope="module", params=["1.21.2", "1.29.4", "1.34.3"])
+@pytest.fixture(
+    scope="module",
+    params=["1.21.2", pytest.param("1.29.4", marks=pytest.mark.old_releases), "1.34.3"],
+)
 def cluster(request):
     with Sandbox(request.param) as sandbox:
         install(sandbox, "ex.io", "Widget", "v1", "v1beta1")

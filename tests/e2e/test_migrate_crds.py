@@ -13,7 +13,7 @@ import pytest
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox, kubeconfig_text
 from tests.support.clients import cli, cli_json, shell
-from tests.support.manifests import CRDS, application, apply, crd, create, install
+from tests.support.manifests import CRDS, application, apply, backdate, crd, create, install
 from tests.support.meddling import killed_at, meddling
 from tests.support.planning import found_by
 from tests.support.webhook import Webhook, widget
@@ -63,12 +63,7 @@ class Widgets:
         )
 
     def backdate(self):
-        path = f"{CRDS}/{self.name}"
-        entries = json.loads(self.cluster.request("GET", path)[1])["metadata"]["managedFields"]
-        entries = [entry | {"time": "2020-01-01T00:00:00Z"} for entry in entries]
-        assert (
-            self.cluster.request("PATCH", path, {"metadata": {"managedFields": entries}})[0] == 200
-        )
+        backdate(self.cluster, self.name)
 
     def trim_by_hand(self):
         change = {"status": {"storedVersions": ["v1"]}}

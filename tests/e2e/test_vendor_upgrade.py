@@ -9,7 +9,7 @@ import yaml
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import chart, cli, cli_json, helm, shell
-from tests.support.manifests import CRDS, apply, config_map, crd, create, custom
+from tests.support.manifests import CRDS, apply, backdate, config_map, crd, create, custom
 from tests.support.meddling import killed_at
 from tests.support.planning import found_by
 from tests.support.vendor import NUMBER, TEXT, release, steps, version
@@ -36,9 +36,7 @@ class Vendor:
         if self.cluster.request("PATCH", self.path, {"spec": document["spec"]})[0] != 200:
             create(self.cluster, CRDS, document)
         time.sleep(1.5)
-        entries = json.loads(self.cluster.request("GET", self.path)[1])["metadata"]["managedFields"]
-        entries = [entry | {"time": "2020-01-01T00:00:00Z"} for entry in entries]
-        self.cluster.request("PATCH", self.path, {"metadata": {"managedFields": entries}})
+        backdate(self.cluster, self.name)
 
     def apply(self, name, version, manager="first", check=True, **spec):
         item = custom(f"{self.group}/{version}/Widget", name, spec=spec)

@@ -17,6 +17,7 @@ from yarl import URL
 
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox import binaries
+from tests.support import forked
 from tests.support.rig import total
 from tests.support.wire import Reply
 
@@ -35,15 +36,20 @@ def run(*command, code=0, env=None, **options):
         env=os.environ | (env or {}),
         **options,
     )
-    assert result.returncode in (code if isinstance(code, tuple) else (code,)), (
-        result.stdout + result.stderr
-    )
-    return result
+    return _expecting(code, result)
 
 
-def cli(*args, **options):
-    result = run(PROXY, *args, **options)
-    assert "Traceback" not in result.stderr
+def cli(*args, code=0, env=None, **options):
+    """Run the product. A test of how the interpreter starts needs `run(PROXY, ...)` instead."""
+    env = {name: str(value) for name, value in (os.environ | (env or {})).items()}
+    result = forked.run([str(word) for word in args], env, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return _expecting(code, result)
+
+
+def _expecting(code, result):
+    codes = code if isinstance(code, tuple) else (code,)
+    assert result.returncode in codes, result.stdout + result.stderr
     return result
 
 

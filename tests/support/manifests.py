@@ -118,3 +118,20 @@ def gated(api, manifest):
     """A template that renders this only if the chart is offered the API."""
     text = manifest if isinstance(manifest, str) else json.dumps(manifest, indent=1)
     return f'{{{{ if .Capabilities.APIVersions.Has "{api}" }}}}\n{text}\n{{{{ end }}}}'
+
+
+def backdate(cluster, name):
+    """Make a CRD's last change look old, or `migrate crds` would wait for older writes.
+
+    The apiserver ignores a patch that changes only these times, so one entry comes or goes too.
+    """
+    path = f"{CRDS}/{name}"
+    entries = json.loads(cluster.request("GET", path)[1])["metadata"]["managedFields"]
+    others = [entry for entry in entries if entry["manager"] != "backdating"]
+    if others == entries:
+        owned = {"operation": "Update", "fieldsV1": {"f:spec": {"f:group": {}}}}
+        others.append(entries[0] | owned | {"manager": "backdating", "subresource": ""})
+    change = {"managedFields": [entry | {"time": "2020-01-01T00:00:00Z"} for entry in others]}
+    status, answer = cluster.request("PATCH", path, {"metadata": change})
+    times = {entry["time"] for entry in json.loads(answer)["metadata"]["managedFields"]}
+    assert (status, times) == (200, {"2020-01-01T00:00:00Z"})
