@@ -107,7 +107,10 @@ async def hanging_webhook():
         "A hanging conversion webhook: the most that another sync takes longer, s", None, added, 10
     )
     table.limited(
-        "From its return until the preferred version is listed again, s", None, recovery, 15
+        "Time from the webhook's recovery until Argo CD lists the preferred version, s",
+        None,
+        recovery,
+        15,
     )
 
 

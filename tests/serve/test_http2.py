@@ -10,6 +10,8 @@ from hyperframe import frame as frames
 from kube_discovery_proxy.kube import pool
 from kube_discovery_proxy.runtime import http1, http2
 from kube_discovery_proxy.serve.access import Auth
+from kube_discovery_proxy.serve.front import Front
+from kube_discovery_proxy.serve.recorder import Recorder
 from tests.support import wire2
 from tests.support.wire import until
 
@@ -50,6 +52,33 @@ async def test_watches_fill_few_connections_and_none_waits_behind_another(rig, a
         client.reset()
     await until(lambda: all(exchange.is_closed() for exchange in rig.upstream.seen(PODS)))
     assert (await first.call("GET", POD)).status == 200
+
+
+async def test_only_a_request_that_must_wait_for_more_than_its_answer_gets_a_task(rig, monkeypatch):
+    spawned, spawn = [], Front._spawn
+    monkeypatch.setattr(Front, "_spawn", lambda *args: spawned.append(1) or spawn(*args))
+    rig.upstream.routes[PODS] = watching
+    await rig.start()
+    client = await rig.connect()
+    await watch(client.beside())
+    for method, body in (("GET", None), ("PUT", b"{}"), ("DELETE", None)):
+        assert (await client.beside().call(method, POD, body=body)).status == 200
+    assert spawned == []
+    assert (await client.beside().call("GET", "/apis")).status == 200
+    assert spawned == [1]
+
+
+async def test_a_bug_in_a_callback_is_a_500_and_harms_no_other_stream(rig, monkeypatch):
+    rig.upstream.routes[PODS] = watching
+    await rig.start()
+    other = await watch(await rig.connect())
+    with monkeypatch.context() as patch:
+        patch.setattr(Recorder, "answered", lambda *_: 1 / 0)
+        assert (await other.beside().call("GET", POD)).status == 500
+    (fault,) = rig.events("internal_error")
+    rig.logged.remove(fault)
+    rig.upstream.seen(PODS)[0].write_chunk(b"event")
+    assert (fault["error"], await other.piece()) == ("ZeroDivisionError", b"event")
 
 
 async def test_a_stalled_reader_holds_one_window_and_blocks_nobody(rig):

@@ -5,7 +5,7 @@ import re
 import ssl
 import time
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +27,7 @@ from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
 from kube_discovery_proxy.runtime.http1_client import drop_idle
 from kube_discovery_proxy.runtime.http2 import StreamError
-from kube_discovery_proxy.runtime.pending import Pending
+from kube_discovery_proxy.runtime.pending import Later, Pending
 from kube_discovery_proxy.runtime.single_flight import SingleFlight
 from kube_discovery_proxy.text import clip
 
@@ -245,9 +245,7 @@ class Upstream:
             lambda new: exchange.send(new) if new else self._send_in_http1(request, headers)
         )
 
-    def _renew_after_401(
-        self, request: _Request, response: Response
-    ) -> Response | Awaitable[Response]:
+    def _renew_after_401(self, request: _Request, response: Response) -> Response | Later[Response]:
         if response.status != 401:
             return response
         self.reject(request.credential)

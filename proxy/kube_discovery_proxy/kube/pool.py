@@ -20,7 +20,7 @@ from kube_discovery_proxy.runtime.http2 import (
     Stream,
     StreamRefusedError,
 )
-from kube_discovery_proxy.runtime.pending import Pending
+from kube_discovery_proxy.runtime.pending import Later, Pending
 from kube_discovery_proxy.runtime.single_flight import start
 
 # The apiserver's own limit. Where it allows more, this bounds what one lost connection takes.
@@ -216,7 +216,7 @@ class Exchange:
         close = self._close if self._pump else self._stream.cancel
         return Response(int(head.pop(b":status")), head, self._stream, close)
 
-    def _failed(self, error: BaseException) -> BaseException | Awaitable[Response]:
+    def _failed(self, error: BaseException) -> BaseException | Later[Response]:
         self._close()
         return self._send_again() if isinstance(error, StreamRefusedError) else error
 

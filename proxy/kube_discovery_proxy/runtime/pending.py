@@ -6,7 +6,7 @@ task that awaits them, or by `start`, which makes a task only once a step gives 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from types import CoroutineType
 from typing import Any, Generic, TypeVar, overload
 
@@ -27,9 +27,9 @@ class Pending(Generic[T]):
     @overload
     def __init__(self: "Pending[Headers]", first: Stream) -> None: ...
     @overload
-    def __init__(self, first: Awaitable[T]) -> None: ...
+    def __init__(self, first: "Later[T]") -> None: ...
     @overload
-    def __init__(self, first: T | Awaitable[T] | Exception) -> None: ...
+    def __init__(self, first: "T | Later[T] | Exception") -> None: ...
     def __init__(self, first: object) -> None:
         """Begin with a value, an error, a coroutine, or a stream for its response's head."""
         self._outcome: Any = first
@@ -38,11 +38,11 @@ class Pending(Generic[T]):
 
     @overload
     def then(
-        self, on_result: Callable[[T], Awaitable[U]], on_error: OnError = None
+        self, on_result: Callable[[T], "Later[U]"], on_error: OnError = None
     ) -> "Pending[U]": ...
     @overload
     def then(
-        self, on_result: Callable[[T], U | Awaitable[U]], on_error: OnError = None
+        self, on_result: Callable[[T], "U | Later[U]"], on_error: OnError = None
     ) -> "Pending[U]": ...
     def then(self, on_result: Callable[[T], object], on_error: OnError = None) -> "Pending[Any]":
         """Add a step. It may give a value, a coroutine or another `Pending`, or raise.
@@ -111,4 +111,6 @@ class Pending(Generic[T]):
         return result
 
 
+# What a step may give in place of a value. No other awaitable is waited for.
+Later = Coroutine[Any, Any, T] | Pending[T]
 _UNFINISHED = frozenset({Stream, CoroutineType, Pending})

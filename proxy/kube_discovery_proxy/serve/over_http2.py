@@ -1,13 +1,12 @@
 """Callers who speak HTTP/2. A request that is only relayed is served by callbacks, with no task."""
 
-from collections.abc import Awaitable
 from contextlib import suppress
 
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.runtime import http1
 from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.runtime.http2 import Stream, StreamError
-from kube_discovery_proxy.runtime.pending import Pending, Spawn
+from kube_discovery_proxy.runtime.pending import Later, Pending, Spawn
 from kube_discovery_proxy.serve import message
 from kube_discovery_proxy.serve.reply import Reply, Responder
 
@@ -42,7 +41,7 @@ class _Call:
         self._pending: Pending[Reply] | None = pending
         self._piped: Reply | None = None
 
-    def deliver(self, reply: Reply) -> Awaitable[None] | None:
+    def deliver(self, reply: Reply) -> Later[None] | None:
         stream = self._stream
         if stream.closed:
             reply.close()
@@ -56,7 +55,7 @@ class _Call:
         self._pending, self._piped = None, reply
         return None
 
-    def fail(self, error: BaseException) -> BaseException | Awaitable[None] | None:
+    def fail(self, error: BaseException) -> BaseException | Later[None] | None:
         """Answer 500 for a bug. Any other error has become a reply before this."""
         if isinstance(error, Exception):
             return self.deliver(Reply.refusing(http1.internal_error(error)))

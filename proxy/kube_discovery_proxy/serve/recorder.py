@@ -1,7 +1,6 @@
 """The step that keeps a record of a request: the log event, the metrics and the report's entry."""
 
 import time
-from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.runtime.headers import Headers
+from kube_discovery_proxy.runtime.pending import Later
 from kube_discovery_proxy.serve.cluster.state import Cluster
 from kube_discovery_proxy.serve.filtering import client_of
 from kube_discovery_proxy.serve.identity import Identity
@@ -30,7 +30,7 @@ class Recorder:
 
     def relayed(
         self, info: RequestInfo, asked: Headers, view: PolicyView, reply: Reply
-    ) -> Reply | Awaitable[Reply]:
+    ) -> Reply | Later[Reply]:
         """Record a reply that is about to be relayed."""
         if reply.status == 404 and info.api and self._may_have_gone(info.api, reply):
             return self._after_rereading(info.api.group, info, asked, view, reply)
