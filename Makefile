@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # A file's tests share its cluster. They wait much, so there are more workers than cores, and
 # they start in the order of their names, which puts the slowest first.
-PYTEST = $(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder
+PYTEST = $(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder
+# The tests start Python some hundred times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-quick test-pod lint bench install pins
 

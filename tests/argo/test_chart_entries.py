@@ -14,7 +14,9 @@ from tests.support.argo import (
 )
 from tests.support.clients import SHIPPED
 from tests.support.manifests import config_map, install
+from tests.support.marks import in_test_all
 
+RELEASES = "1.21.2", "1.34.3"
 # A group, a kind, a preferred version, and one kind of a preferred version.
 EXCLUDED = "whole.test,policy/*/PodSecurityPolicy,top.test/v1,mesh.test/v1/Gate"
 POLICIES = {
@@ -28,9 +30,8 @@ POLICIES = {
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param((version, release), marks=[pytest.mark.old_releases] * (version == OLDER))
-        for version in (LATEST, OLDER)
-        for release in ("1.21.2", "1.34.3")
+        *((LATEST, each) for each in RELEASES),
+        *(in_test_all((OLDER, each)) for each in RELEASES),
     ],
     ids="-".join,
 )

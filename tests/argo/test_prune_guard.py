@@ -21,6 +21,7 @@ from tests.support.manifests import (
     gated,
     install,
 )
+from tests.support.marks import in_test_all
 
 REFUSED = "refused by pruneGuard"
 UNSERVED = {"name": "v1beta1", "served": False}
@@ -148,7 +149,7 @@ def migrate(app):
     cli("migrate", "crds", f"things.{app.group}", *flags)
 
 
-@pytest.mark.parametrize("version", [LATEST, pytest.param(OLDER, marks=pytest.mark.old_releases)])
+@pytest.mark.parametrize("version", [LATEST, in_test_all(OLDER)])
 def test_a_gated_object_is_kept_and_each_way_out_works(serve, version):
     """The older Argo CD tracks by a label, and the latest by an annotation."""
     flags = {"application-namespaces": "*"}

@@ -12,6 +12,7 @@ from tests.deploy.pod import Pod, token_for
 from tests.support import audit
 from tests.support.clients import call, cli_json, fetch
 from tests.support.manifests import application, apply, config_map, create, install
+from tests.support.marks import in_test_all
 from tests.support.rig import total
 
 CONFIG_MAPS = "/api/v1/namespaces/argocd/configmaps"
@@ -168,7 +169,11 @@ def test_the_operators_removal_undoes_its_patch_and_images_have_this_version():
 
 @pytest.mark.parametrize(
     ("name", "release"),
-    [(n, r) for n in INSTALLS for r in NEXT if (n, r) != ("native-sidecar", "1.21.2")],
+    [
+        *((name, "1.34.3") for name in INSTALLS),
+        ("sidecar", "1.21.2"),
+        *(in_test_all(name, "1.21.2") for name in ("helm", "operator")),
+    ],
 )
 def test_the_rendered_pod_is_accepted_and_does_its_job(clusters, tmp_path, name, release):
     cluster, objects = clusters[release], render(name, tmp_path)

@@ -11,6 +11,7 @@ from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from kube_discovery_proxy.sandbox.process import Process
 from tests.support.clients import call, chart, connection, helm
 from tests.support.manifests import apply, config_map, install
+from tests.support.marks import in_test_all
 from tests.support.served import AGGREGATED, offered
 
 ANY_AGGREGATED = {"Accept": f"{AGGREGATED},{AGGREGATED.replace('v2', 'v2beta1')},application/json"}
@@ -18,7 +19,7 @@ ANY_AGGREGATED = {"Accept": f"{AGGREGATED},{AGGREGATED.replace('v2', 'v2beta1')}
 
 @pytest.fixture(
     scope="module",
-    params=["1.21.2", pytest.param("1.29.4", marks=pytest.mark.old_releases), "1.34.3"],
+    params=["1.21.2", in_test_all("1.29.4"), "1.34.3"],
 )
 def cluster(request):
     with Sandbox(request.param) as sandbox:

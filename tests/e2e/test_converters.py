@@ -10,6 +10,7 @@ from kube_discovery_proxy.manifests.draft import applied
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.objects import kind_of
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from tests.support.marks import in_test_all
 from tests.support.old_manifests import OLD
 
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
@@ -75,7 +76,10 @@ def converted(item, release):
     return applied(item, Goal(bool, Release.parse(release)).edits(item, old))
 
 
-@pytest.mark.parametrize(("first", "last"), OLD)
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [pair if pair[0] in ("1.21.2", "1.34.3") else in_test_all(*pair) for pair in OLD],
+)
 def test_old_and_new_mean_the_same(first, last):
     cluster = Sandbox(first, "--runtime-config=api/all=true", *FLAGS.get(first, ()))
     with cluster:

@@ -45,7 +45,7 @@ def test_the_hooks_work_in_the_real_pre_commit(tmp_path):
     (work / ".pre-commit-config.yaml").write_text(json.dumps(config))
     (work / "a.yaml").write_text(OLD_INGRESS)
     env = {"HOME": os.environ["REAL_HOME"], "PRE_COMMIT_HOME": str(tmp_path / "cache")}
-    env["PIP_CONSTRAINT"] = str(ROOT / "requirements.txt")
+    env |= {"PIP_CONSTRAINT": str(ROOT / "requirements.txt"), "PIP_COMPILE": "0"}
 
     def commit_hooks(code):
         run("git", "add", ".", cwd=work)
@@ -62,7 +62,9 @@ def test_it_serves(cluster, tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     pins = ("--constraint", ROOT / "requirements.txt")
-    pip("--python", "venv/bin/python", "install", *pins, source(tmp_path / "source"))
+    pip(
+        "--python", "venv/bin/python", "install", "--no-compile", *pins, source(tmp_path / "source")
+    )
 
     command = ["venv/bin/kube-discovery-proxy", "serve", f"--kubeconfig={cluster.kubeconfig()}"]
     command += ["--port=0", "--metrics-port=0", "--state-dir=state", "--write-kubeconfig=config"]

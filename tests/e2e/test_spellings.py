@@ -80,6 +80,7 @@ def test_requests_are_classified_as_the_audit_log_classifies_them(cluster):
 
 def test_no_spelling_slips_past_deny(cluster, serve):
     proxy = serve(cluster, "--deny=hidden")
+    proxy.wait_for(lambda: proxy.events("keep_in_use_scanned"))  # until then every version stays
     prefixes = ["/apis/ex.io/v1beta1/widgets", "/apis/ex.io/v1beta1/watch/widgets"]
     prefixes += ["/apis/ex.io/v1beta1/namespaces/default/widgets"]
     with connection(proxy.kubeconfig) as (link, headers):

@@ -5,6 +5,7 @@ import json
 import secrets
 import subprocess
 import tempfile
+from collections import defaultdict
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
@@ -37,9 +38,13 @@ class Sandbox:
         self.port = free_port()
         self.url = f"https://127.0.0.1:{self.port}"
         self.authority = ClusterAuthority()
+        self._trust = tls.client_context(self.authority.pem)
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
         self.flags = flags
         self._audit = audit
+        # The audit log's events by user and request, and how many of its bytes those cover.
+        self._events: defaultdict[str, dict[str, Event]] = defaultdict(dict)
+        self._audited_bytes = 0
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -94,8 +99,9 @@ class Sandbox:
         """A call by `admin`."""
         form = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": form}
-        trust = tls.client_context(self.authority.pem)
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=90, context=trust)
+        connection = http.client.HTTPSConnection(
+            "127.0.0.1", self.port, timeout=90, context=self._trust
+        )
         with closing(connection):
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
@@ -131,12 +137,15 @@ class Sandbox:
 
     def audit(self, user: str) -> list[Event]:
         """One event per request of this user. A watch has two in the log, which are merged."""
-        events: dict[str, Event] = {}
-        for line in (self.directory / "audit.log").read_text().split("\n")[:-1]:
+        with (self.directory / "audit.log").open("rb") as log:
+            log.seek(self._audited_bytes)
+            lines = log.read().split(b"\n")[:-1]  # the last is not whole yet
+        for line in lines:
             event = json.loads(line)
-            if event["user"].get("username") == user:
-                events[event["auditID"]] = events.get(event["auditID"], {}) | event
-        return list(events.values())
+            events = self._events[event["user"].get("username", "")]
+            events[event["auditID"]] = events.get(event["auditID"], {}) | event
+            self._audited_bytes += len(line) + 1
+        return list(self._events[user].values())
 
     def _is_ready(self) -> bool:
         try:

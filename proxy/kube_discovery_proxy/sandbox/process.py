@@ -50,11 +50,12 @@ class Process:
 
     def wait_for(self, condition: Callable[[], T | None]) -> T:
         """The first true value of `condition`, as long as the program runs."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        started = time.monotonic()
         while not (value := condition()):
-            if self.popen.poll() is not None or time.monotonic() > deadline:
+            waited = time.monotonic() - started
+            if self.popen.poll() is not None or waited > PATIENCE_SECONDS:
                 raise UserError(f"{self.log.stem} did not get there:\n{self.output()[-2000:]}")
-            time.sleep(0.05)
+            time.sleep(min(0.03 + waited / 10, 0.5))  # to look costs CPU that the program needs
         return value
 
 
