@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-# A file's tests share its cluster. They wait much, so there are more workers than cores, and
-# they start in the order of their names, which puts the slowest first.
+# A file's tests share its cluster. They wait much, so there are more workers than cores.
+# tests/conftest.py sets the order.
 PYTEST = $(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder
 # The tests start Python some hundred times.
 unexport PYTHONDONTWRITEBYTECODE

@@ -26,6 +26,8 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
+    # The long files start first, so that the workers end together.
+    items.sort(key=lambda item: item.path.parent.name not in ("argo", "deploy", "e2e", "serve"))
     for item in items:
         if item.path.parent.name in ("argo", "commands", "deploy", "e2e"):
             item.add_marker("slow")

@@ -16,7 +16,7 @@ from tests.support.clients import SHIPPED
 from tests.support.manifests import config_map, install
 from tests.support.marks import in_test_all
 
-RELEASES = "1.21.2", "1.34.3"
+OLDER_PAIRS = (LATEST, "1.21.2"), (OLDER, "1.21.2"), (OLDER, "1.34.3")
 # A group, a kind, a preferred version, and one kind of a preferred version.
 EXCLUDED = "whole.test,policy/*/PodSecurityPolicy,top.test/v1,mesh.test/v1/Gate"
 POLICIES = {
@@ -29,10 +29,7 @@ POLICIES = {
 
 @pytest.fixture(
     scope="module",
-    params=[
-        *((LATEST, each) for each in RELEASES),
-        *(in_test_all((OLDER, each)) for each in RELEASES),
-    ],
+    params=[(LATEST, "1.34.3"), *map(in_test_all, OLDER_PAIRS)],
     ids="-".join,
 )
 def scene(request):

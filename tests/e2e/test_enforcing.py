@@ -21,6 +21,7 @@ from tests.support.clients import (
     run,
 )
 from tests.support.manifests import application, apply, crd, flux, gated, install
+from tests.support.marks import in_test_all
 
 APPLICATIONS = "/apis/argoproj.io/v1alpha1/namespaces/default/applications"
 SECRET = "{apiVersion: v1, kind: Secret, metadata: {name: gated}}"
@@ -125,7 +126,7 @@ def test_helm_itself_deletes_nothing_and_can_uninstall(new, serve, tmp_path):
     assert "autoscaling/v1" not in capabilities(proxy.kubeconfig)
 
 
-@pytest.mark.parametrize("release", ["old", "new"])
+@pytest.mark.parametrize("release", [in_test_all("old"), "new"])
 def test_no_program_that_holds_helm_deletes_anything(request, serve, tmp_path, release):
     """Helm 3.9 sends its file's name, as Helm's library does in Terraform and the like."""
     cluster, space = request.getfixturevalue(release), "--namespace=held"

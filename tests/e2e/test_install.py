@@ -57,13 +57,26 @@ def test_the_hooks_work_in_the_real_pre_commit(tmp_path):
     commit_hooks(0)
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """The first install brings the dependencies, and the second finds them there."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder := tmp_path_factory.mktemp("venv"))
+    return folder
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_serves(cluster, tmp_path, monkeypatch, source):
+def test_it_serves(cluster, venv, tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
-    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    (tmp_path / "venv").symlink_to(venv)
+    pip("--python", venv / "bin/python", "uninstall", "--yes", "kube-discovery-proxy")
     pins = ("--constraint", ROOT / "requirements.txt")
     pip(
-        "--python", "venv/bin/python", "install", "--no-compile", *pins, source(tmp_path / "source")
+        "--python",
+        venv / "bin/python",
+        "install",
+        "--no-compile",
+        *pins,
+        source(tmp_path / "source"),
     )
 
     command = ["venv/bin/kube-discovery-proxy", "serve", f"--kubeconfig={cluster.kubeconfig()}"]

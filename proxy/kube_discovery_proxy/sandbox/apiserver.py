@@ -5,13 +5,15 @@ import json
 import secrets
 import subprocess
 import tempfile
+import time
 from collections import defaultdict
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.kube.connector import IDLE_SECONDS
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
@@ -39,6 +41,7 @@ class Sandbox:
         self.url = f"https://127.0.0.1:{self.port}"
         self.authority = ClusterAuthority()
         self._trust = tls.client_context(self.authority.pem)
+        self._idle: list[tuple[http.client.HTTPSConnection, float]] = []
         self.tokens = {user: secrets.token_hex(16) for user in USERS}
         self.flags = flags
         self._audit = audit
@@ -51,6 +54,7 @@ class Sandbox:
         with ExitStack() as self._cleanup:
             folder = tempfile.TemporaryDirectory(prefix="kube-sandbox-")
             self.directory = Path(self._cleanup.enter_context(folder))
+            self._cleanup.callback(self._close_idle)
             self._write_files()
             self._start_etcd()
             self.start()
@@ -91,6 +95,7 @@ class Sandbox:
 
     def stop(self) -> None:
         self.apiserver.kill()
+        self._close_idle()
 
     def kubeconfig(self, user: str = "admin") -> Path:
         return self.directory / f"{user}.kubeconfig"
@@ -99,13 +104,16 @@ class Sandbox:
         """A call by `admin`."""
         form = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": form}
-        connection = http.client.HTTPSConnection(
-            "127.0.0.1", self.port, timeout=90, context=self._trust
-        )
-        with closing(connection):
+        connection = self._connection()
+        try:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
-            return response.status, response.read()
+            content = response.read()
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.append((connection, time.monotonic()))
+        return response.status, content
 
     def kubectl(
         self, *args: str, kubeconfig: Path | None = None, stdin: str = "", check: bool = True
@@ -146,6 +154,19 @@ class Sandbox:
             events[event["auditID"]] = events.get(event["auditID"], {}) | event
             self._audited_bytes += len(line) + 1
         return list(self._events[user].values())
+
+    def _connection(self) -> http.client.HTTPSConnection:
+        """Take one that was used lately, since a handshake costs ten times what a request does."""
+        with suppress(IndexError):
+            connection, used = self._idle.pop()
+            if time.monotonic() < used + IDLE_SECONDS:
+                return connection
+            connection.close()
+        return http.client.HTTPSConnection("127.0.0.1", self.port, timeout=90, context=self._trust)
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop()[0].close()
 
     def _is_ready(self) -> bool:
         try:
