@@ -37,3 +37,8 @@ def test_help_ends_with_examples_that_the_command_takes(path):
         assert [program, *words[: len(path)]] == [NAME, *path]
         meant, arguments = command_and_rest(words)
         meant.make_context(NAME, arguments)
+
+
+def test_the_proxy_does_not_load_rich():
+    program = f"import sys\nfrom {cli.callback.__module__} import cli\ncli.commands['serve']\n"
+    assert run(sys.executable, "-c", f"{program}print('rich' in sys.modules)").stdout == "False\n"

@@ -11,6 +11,7 @@ import click
 from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.commands.common import Exit
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.runtime.imports import import_without
 from kube_discovery_proxy.text import printable
 
 # Each command, in the order in which an upgrade needs them, with its module and its line in --help.
@@ -31,6 +32,8 @@ class _Commands(UserDict[str, Any]):
     """Imports a command when it is wanted, so that none pays for the libraries of another."""
 
     def __getitem__(self, name: str) -> Any:
+        if name == "serve":  # structlog would load rich, which takes 4 MiB, for its tracebacks
+            import_without("structlog", "rich")
         return getattr(import_module(f"{__package__}.{self.data[name][0]}"), name)
 
 
