@@ -29,12 +29,6 @@ def installation():
         yield argo
 
 
-@pytest.fixture
-def argo(installation):
-    yield installation
-    installation.clear()
-
-
 def plan(argo, *flags, command=cli_json, **options):
     return command("plan", f"--kubeconfig={argo.sandbox.kubeconfig()}", *flags, **options)
 

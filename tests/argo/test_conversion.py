@@ -8,25 +8,13 @@ from kube_discovery_proxy import NAME
 from kube_discovery_proxy.sandbox.process import free_port
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
 from tests.support import audit
-from tests.support.argo import GROUP, Calls, installed
+from tests.support.argo import GROUP, Calls
 from tests.support.clients import SHIPPED, cli, metric, report_of
 from tests.support.fleet import SECRETS, b64, by_token, cluster_secret
 from tests.support.manifests import apply, config_map, create
 from tests.support.webhook import Webhook, widget
 
 SMALL_PAGES = {"ARGOCD_CLUSTER_CACHE_LIST_PAGE_SIZE": "3"}
-
-
-@pytest.fixture(scope="module")
-def installation():
-    with installed("1.34.3") as argo:
-        yield argo
-
-
-@pytest.fixture
-def argo(installation):
-    yield installation
-    installation.clear()
 
 
 class Scene:

@@ -28,18 +28,6 @@ UNSERVED = {"name": "v1beta1", "served": False}
 METHODS = {"client": [], "server": ["ServerSideApply=true"], "replace": ["Replace=true"]}
 
 
-@pytest.fixture(scope="module")
-def installation():
-    with installed("1.34.3") as argo:
-        yield argo
-
-
-@pytest.fixture
-def argo(installation):
-    yield installation
-    installation.clear()
-
-
 class App:
     """An Application whose chart has a ConfigMap, and a Thing in a group of its own."""
 

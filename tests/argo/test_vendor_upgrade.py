@@ -2,25 +2,11 @@
 
 import json
 
-import pytest
-
-from tests.support.argo import Calls, chart_files, installed
+from tests.support.argo import Calls, chart_files
 from tests.support.clients import SHIPPED, cli_json, with_helm
 from tests.support.manifests import CRDS, apply, config_map, crd, custom, gated, install
 from tests.support.planning import found_by
 from tests.support.vendor import TEXT, Follower, release, version
-
-
-@pytest.fixture(scope="module")
-def installation():
-    with installed("1.34.3") as argo:
-        yield argo
-
-
-@pytest.fixture
-def argo(installation):
-    yield installation
-    installation.clear()
 
 
 def uid(cluster, name):

@@ -120,7 +120,7 @@ async def pruning():
     with installed(RELEASE) as argo:
         cluster = argo.sandbox
         install(cluster, "ex.io", "Widget", "v1")
-        for turn, flag in enumerate(["--no-prune-guard", "--prune-guard"] * 2):
+        for turn, flag in enumerate(["--no-prune-guard", "--prune-guard"] * 5):
             name = f"app-{turn}"
             argo.push({f"{name}/a.json": config_map(name)})
             for n in range(1000):

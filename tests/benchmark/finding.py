@@ -18,6 +18,7 @@ from tests.support.manifests import (
     CRDS,
     NEW_INGRESS,
     OLD_INGRESS,
+    backdate,
     config_map,
     crd,
     create,
@@ -167,6 +168,7 @@ async def migrate():
         for versions, command in commands.items():
             change = {"spec": crd("ex.io", "Widget", *versions)["spec"]}
             cluster.request("PATCH", f"{CRDS}/{name}", change)
+            backdate(cluster, name)
             await discovery.settle(cluster)
             results.append(routes.measured(command, log))
     (code, seconds, peak), (their_code, theirs, _) = results

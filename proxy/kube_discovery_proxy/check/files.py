@@ -196,7 +196,8 @@ class FileReader:
             )
             return
         text, self._understood = Text.of(data), set()
-        if _NO_BREAK_SPACE.search(text.text) and quick_look.is_manifest(text.text) and not place:
+        is_pasted = "\u00a0" in text.text and _NO_BREAK_SPACE.search(text.text)
+        if is_pasted and quick_look.is_manifest(text.text) and not place:
             self._miss(GapCause.DAMAGED, yamlfile.pasted(text.text, source), _MEND)
             return
         try:

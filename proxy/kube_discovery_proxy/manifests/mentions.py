@@ -9,7 +9,7 @@ from bisect import bisect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -85,10 +85,19 @@ def find(text: Text, file: str, wanted: Callable[[Kind], bool]) -> Iterator[Ment
             yield from search.at(start, end)
 
 
+def _names_a_served_version(
+    text: str, wanted: Callable[[Kind], bool], kind: Kind, suffix: str = ""
+) -> bool:
+    """Whether the text also names a version of a kind that is served, and so adapts."""
+    new = _replacement(kind) or kind
+    versions = re.findall(rf"{re.escape(new.group)}/(v\d\w*){suffix}", text)
+    return any(not wanted(new._replace(version=each)) for each in set(versions))
+
+
 class _Search:
     def __init__(self, text: Text, file: str, wanted: Callable[[Kind], bool]) -> None:
         self._text, self._file, self._wanted = text, file, wanted
-        self._adapts = cache(self._names_a_served_version)
+        self._adapts = cache(partial(_names_a_served_version, text.text, wanted))
         self._has = cache(lambda pattern: bool(re.search(pattern, text.text)))
 
     def at(self, start: int, end: int) -> Iterator[Mention]:
@@ -219,12 +228,6 @@ class _Search:
         near = f"{self._file.rpartition('/')[2]} {self._text.text[max(at - 200, 0) : at]}".lower()
         named = sorted((k for k in kinds if k.kind.lower() in near), key=lambda k: -len(k.kind))
         return (named or kinds or [Kind(group, version, "*")])[0]
-
-    def _names_a_served_version(self, kind: Kind, suffix: str = "") -> bool:
-        """Whether the text also names a version of a kind that is served, and so adapts."""
-        new = _replacement(kind) or kind
-        versions = re.findall(rf"{re.escape(new.group)}/(v\d\w*){suffix}", self._text.text)
-        return any(not self._wanted(new._replace(version=each)) for each in set(versions))
 
     def _is_comment(self, before: str, at: int) -> bool:
         earlier = self._text.text[max(at - 3000, 0) : at]

@@ -51,7 +51,7 @@ class Walk:
                 yield _found(path) or (Found.OTHER if path.suffix in _NO_YAML else Found.FILE), path
 
     def is_ignored(self, path: Path) -> bool:
-        """A glob may match from any folder on, and takes all under a folder that it matches."""
+        """A glob matches at any depth, and takes all that is under a folder which it matches."""
         if not self.ignore:
             return False
         # The folders above the current one, such as that of a CI runner, match only if spelled out.
