@@ -20,7 +20,7 @@ _forks.set_forkserver_preload(
 )
 
 
-def run(args, env, cwd=None, input="", timeout=400):  # noqa: A002
+def run(args, env, cwd=None, input=""):  # noqa: A002
     with tempfile.TemporaryDirectory() as folder:
         streams = stdin, stdout, stderr = [Path(folder, name) for name in ("in", "out", "err")]
         stdin.write_text(input)
@@ -28,7 +28,7 @@ def run(args, env, cwd=None, input="", timeout=400):  # noqa: A002
         child = _forks.Process(target=_main, args=(args, env, cwd or Path.cwd(), streams, network))
         child.start()
         try:
-            child.join(timeout)
+            child.join(400)
         finally:
             child.kill()
             child.join()

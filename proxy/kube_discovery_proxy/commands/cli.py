@@ -32,7 +32,7 @@ class _Commands(UserDict[str, Any]):
     """Imports a command when it is wanted, so that none pays for the libraries of another."""
 
     def __getitem__(self, name: str) -> Any:
-        if name == "serve":  # structlog would load rich, which takes 4 MiB, for its tracebacks
+        if name == "serve":  # structlog would load rich, which takes 3 MiB, for its tracebacks
             import_without("structlog", "rich")
         return getattr(import_module(f"{__package__}.{self.data[name][0]}"), name)
 

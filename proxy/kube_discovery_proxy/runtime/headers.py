@@ -3,7 +3,7 @@
 The proxy reads a handful of them and passes on the rest, so a value is decoded only when asked for.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Set
 from functools import lru_cache
 from typing import Self
 
@@ -43,12 +43,12 @@ class Headers:
             return self.first.items()
         return [(k, v) for k, first in self.first.items() for v in (first, *repeats.get(k, ()))]
 
-    def items(self) -> Iterator[tuple[str, str]]:
+    def items(self) -> list[tuple[str, str]]:
         """Decode every header. Names are spelled as Go spells them in HTTP/1.1."""
-        return ((_spelled(name), value.decode("utf-8", _KEEP)) for name, value in self.fields())
+        return [(_spelled(name), value.decode("utf-8", _KEEP)) for name, value in self.fields()]
 
     def for_aiohttp(self) -> CIMultiDict[str]:
-        return CIMultiDict([(_spelled(n), v.decode("utf-8", _KEEP)) for n, v in self.fields()])
+        return CIMultiDict(self.items())
 
     def copy(self) -> "Headers":
         if self._repeats:

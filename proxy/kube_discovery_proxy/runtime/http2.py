@@ -402,11 +402,8 @@ class ServerConnection(Connection):
     def _on(self, event: ngh2.Event) -> None:
         if type(event) is ngh2.RequestReceived and not self.closed:
             stream = self.streams[event.stream_id] = Stream(self, event.stream_id)
-            stream._ended, stream.has_body, self._used = (
-                event.end_stream,
-                not event.end_stream,
-                True,
-            )
+            stream._ended, stream.has_body = event.end_stream, not event.end_stream
+            self._used = True
             self._new.append((stream, Headers(event.headers)))
 
     def _check(self, idle: float) -> None:

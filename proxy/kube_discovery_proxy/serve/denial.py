@@ -27,7 +27,8 @@ class Denial:
 
     async def check(self, view: PolicyView, info: RequestInfo, headers: Headers) -> None:
         """Raise a 403 for a denied call. Never a 404, which would pass for a finished delete."""
-        if not (info.api and self.concerns(view := view.for_client(client_of(headers)), info)):
+        view = view.for_client(client_of(headers))
+        if not (info.api and self.concerns(view, info)):
             return
         if denier := await self._confirmed(view, info.api):
             known = await self._is_known(headers)

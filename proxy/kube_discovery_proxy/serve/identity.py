@@ -32,8 +32,8 @@ class SharedToken:
 
     def authenticate(self, headers: Headers) -> None:
         """Check the caller's token, and take it out of the headers."""
-        scheme, _, token = headers.pop(b"authorization").partition(b" ")
-        if not (scheme.lower() == b"bearer" and hmac.compare_digest(token, self._token)):
+        match = _BEARER.fullmatch(headers.pop(b"authorization").decode(errors="replace"))
+        if not (match and hmac.compare_digest(match[1].encode(), self._token)):
             raise StatusError(
                 401, "wrong or missing token; use the kubeconfig that the proxy wrote"
             )

@@ -47,14 +47,17 @@ def classify(method: str, target: str) -> RequestInfo:
     """Classify a request by its method and its undecoded path and query."""
     path, _, query = target.partition("?")
     # The apiserver decodes before it splits, so %2F separates segments too.
-    root, *parts = unquote(path).strip("/").split("/")
-    if root == "api":
-        parts.insert(0, "")  # the core group has no name
-    elif root != "apis":
-        return RequestInfo(method.lower())
-    if len(parts) <= 2:
-        return RequestInfo(method.lower(), document=Document(*parts))
-    return _resource_request(method, parts[0], parts[1], parts[2:], query)
+    match unquote(path).strip("/").split("/"):
+        case ["api", version, *rest] if rest:
+            return _resource_request(method, "", version, rest, query)
+        case ["apis", group, version, *rest] if rest:
+            return _resource_request(method, group, version, rest, query)
+        case ["api", *rest]:
+            return RequestInfo(method.lower(), document=Document("", *rest))
+        case ["apis", *rest]:
+            return RequestInfo(method.lower(), document=Document(*rest))
+        case _:
+            return RequestInfo(method.lower())
 
 
 def _resource_request(
