@@ -1,5 +1,6 @@
 """Programs that run in the background, with their output in a file."""
 
+import atexit
 import itertools
 import os
 import random
@@ -19,6 +20,8 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 120
 # Ports are taken from below those that the system hands out, so that none is gone before its use.
 _turns = itertools.count(random.randrange(6000))
+_claims = ExitStack()
+atexit.register(_claims.close)
 
 
 class Process:
@@ -60,11 +63,18 @@ class Process:
 
 
 def free_port() -> int:
-    """One whose next port is free too, since a sidecar takes both."""
+    """One whose next port is free too, since a sidecar takes both.
+
+    No other process is given it while this one lives, though nothing may listen on it for a while.
+    The claim is the UDP port of the same number.
+    """
     for _ in range(1000):
         port = 20_000 + next(_turns) * 2 % 12_000
-        with suppress(OSError), ExitStack() as probes:
+        with suppress(OSError), ExitStack() as attempt:
+            claim = attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            claim.bind(("127.0.0.1", port))
             for each in (port, port + 1):
-                probes.enter_context(socket.create_server(("127.0.0.1", each)))
+                socket.create_server(("127.0.0.1", each)).close()
+            _claims.push(attempt.pop_all())
             return port
     raise UserError("there is no free port on loopback")
