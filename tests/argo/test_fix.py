@@ -37,8 +37,7 @@ def test_it_syncs_from_1_21_to_1_22_and_every_object_keeps_its_uid(serve):
             argo.push({})
             argo.sync("shop")
         cli("plan", f"--kubeconfig={cluster.kubeconfig()}", SHIPPED)
-        cluster.stop()
-        cluster.start("1.22.4")
+        argo.upgrade_kubernetes("1.22.4")
         with argo.controller(proxy.kubeconfig):
             argo.push({"shop/new.json": config_map("new")})
             argo.sync("shop")

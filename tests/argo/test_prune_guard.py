@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
-from tests.support.argo import GROUP, IN_CLUSTER, LATEST, OLDER, chart_files, installed
+from tests.support.argo import GROUP, IN_CLUSTER, LATEST, OLDER, Calls, chart_files, installed
 from tests.support.clients import SHIPPED, cli, metric, report_of, shell
 from tests.support.fleet import SECRETS, by_token, cluster_secret
 from tests.support.manifests import (
@@ -289,8 +289,8 @@ def test_over_an_upgrade_of_kubernetes(serve):
         with argo.controller(cluster.kubeconfig("direct")):
             argo.sync(*groups)
         before = uid("kept"), uid("moved")
-        cluster.stop()
-        cluster.start("1.22.4")
+        argo.upgrade_kubernetes("1.22.4")
+        guarded, control = Calls(cluster), Calls(cluster, "direct")
         with argo.controller(serve(cluster, SHIPPED).kubeconfig):
             argo.compare(*groups)
             argo.until(lambda: all(REFUSED in json.dumps(argo.status(n)) for n in ("lost", "kept")))
@@ -303,3 +303,4 @@ def test_over_an_upgrade_of_kubernetes(serve):
             argo.until(lambda: not uid("lost"))
         assert all(before)
         assert (uid("kept"), uid("moved")) == before
+        assert (guarded.deleted(), control.deleted()) == ([], ["ingresses/lost"])

@@ -86,12 +86,19 @@ class ArgoCd:
             flags["revision-cache-expiration"] = "1s"
             self._latest = stack.enter_context(self._start("repo-server", flags))
             # A prune is a delete in the foreground, which the collector has to finish.
-            stack.enter_context(self.sandbox.garbage_collector(self.sandbox.kubeconfig()))
+            self._collector = stack.enter_context(self._collect_garbage())
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
+
+    def upgrade_kubernetes(self, release):
+        """The collector too: an older one may wait for ever on a version that is gone."""
+        self._collector.kill()
+        self.sandbox.stop()
+        self.sandbox.start(release)
+        self._collector = self._stack.enter_context(self._collect_garbage())
 
     def controller(self, kubeconfig, env=None, account=None, **more):
         """A new one, with nothing cached on its disk, as in a new pod.
@@ -209,6 +216,9 @@ class ArgoCd:
     def _errors_logged(self):
         lines = self._latest.output().splitlines()
         return "\n".join([line for line in lines if '"level":"info"' not in line][-10:])
+
+    def _collect_garbage(self):
+        return self.sandbox.garbage_collector(self.sandbox.kubeconfig())
 
     def _configure(self):
         create(self.sandbox, "/api/v1/namespaces", {"metadata": {"name": "argocd"}})
