@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -226,9 +227,11 @@ def test_the_controller_outlives_a_killed_sidecar_and_a_rotated_token(clusters, 
         events = cluster.audit(CONTROLLER)
         return len([e for e in events if "kube-discovery-proxy" in e.get("userAgent", "")])
 
-    with pod.start() as sidecar, cluster.garbage_collector(kubeconfig) as collector:
-        sidecar.kill()
-        with pod.start() as sidecar:
+    with pod.start() as killed:
+        killed.wait_for(lambda: pod.probe("startupProbe"))
+        with cluster.garbage_collector(kubeconfig) as collector, ExitStack() as stack:
+            killed.kill()
+            sidecar = stack.enter_context(pod.start())
             assert collects_garbage(cluster, collector, "after-restart")
 
             pod.project(token_for(cluster, "their-own"))
