@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,11 +26,13 @@ USERS = {**dict.fromkeys(("admin", "direct", "proxied"), "system:masters"), "nob
 _AUDIT_POLICY = """
 apiVersion: audit.k8s.io/v1
 kind: Policy
-omitStages: [RequestReceived]
 rules:
   - {level: None, users: ["system:apiserver"]}
-  - {level: Metadata}
+  - {level: Metadata, verbs: [create, update, patch, delete, deletecollection]}
+  - {level: Metadata, omitStages: [RequestReceived]}
 """
+# A write that has had no answer for this long hangs, or its apiserver was killed.
+_WRITE_SECONDS = 10
 
 Event = dict[str, Any]
 
@@ -144,7 +147,20 @@ class Sandbox:
         return process
 
     def audit(self, user: str) -> list[Event]:
-        """One event per request of this user. A watch has two in the log, which are merged."""
+        """One event per answered request of this user.
+
+        Others can see a write before its answer is logged, so those under way are waited for.
+        """
+        self._read_audit_log()
+        events = self._events[user]
+        for key in [key for key, event in events.items() if _is_under_way(event)]:
+            while _is_under_way(events[key]):
+                time.sleep(0.02)
+                self._read_audit_log()
+        return [event for event in events.values() if event["stage"] != "RequestReceived"]
+
+    def _read_audit_log(self) -> None:
+        """Take in the new lines. A watch or a write has two, which are merged."""
         with (self.directory / "audit.log").open("rb") as log:
             log.seek(self._audited_bytes)
             lines = log.read().split(b"\n")[:-1]  # the last is not whole yet
@@ -153,7 +169,6 @@ class Sandbox:
             events = self._events[event["user"].get("username", "")]
             events[event["auditID"]] = events.get(event["auditID"], {}) | event
             self._audited_bytes += len(line) + 1
-        return list(self._events[user].values())
 
     def _connection(self) -> http.client.HTTPSConnection:
         """Take one that was used lately, since a handshake costs ten times what a request does."""
@@ -211,6 +226,13 @@ def kubeconfig_text(cluster: dict[str, Any], user: dict[str, Any], name: str = "
         "users": [{"name": name, "user": user}],
     }
     return json.dumps(document, indent=2)
+
+
+def _is_under_way(event: Event) -> bool:
+    if event["stage"] != "RequestReceived":
+        return False
+    began = datetime.fromisoformat(event["requestReceivedTimestamp"])
+    return time.time() < began.timestamp() + _WRITE_SECONDS
 
 
 def api_of(event: Event) -> Api:
