@@ -322,6 +322,50 @@ def test_a_template_is_edited_only_where_a_render_proves_it(write, template, por
         )
 
 
+BUDGET = """\
+{{- if .Values.enabled }}
+apiVersion: policy/v1beta1
+kind: PodDisruptionBudget
+metadata: {name: a}
+spec:
+  minAvailable: 1
+  selector:
+    matchLabels:
+      {{- include "labels" . | nindent 6 }}
+{{- end }}
+"""
+
+
+@pytest.mark.parametrize(
+    ("template", "labels", "is_fixed"),
+    [
+        (BUDGET, "app: a", True),
+        (BUDGET.replace("      {{- include", "{{ include").replace("nin", "in"), "app: a", True),
+        # In v1 an empty selector matches every pod, and other values may leave this one empty.
+        (BUDGET, "", False),
+        (BUDGET.replace('include "labels" .', "toYaml .Values.labels"), "", False),
+    ],
+    ids=["nindent", "indent", "empty", "from values"],
+)
+def test_a_budget_keeps_the_selector_that_a_helper_fills(write, template, labels, is_fixed):
+    chart(Path("shop"), template)
+    write({"shop/values.yaml": {"enabled": True, "labels": {"app": "a"}}})
+    write({"shop/templates/_helpers.tpl": '{{ define "labels" }}' + labels + "{{ end }}"})
+    cli("fix", "-t", "1.25", "--write", "shop", env=with_helm(), code=0 if is_fixed else 3)
+    meant = template.replace("v1beta1", "v1") if is_fixed else template
+    assert Path("shop/templates/all.yaml").read_text() == meant
+
+
+def test_a_template_that_is_switched_off_is_fixed_once_values_switch_it_on(write):
+    chart(Path("shop"), BUDGET)
+    write({"shop/templates/_helpers.tpl": '{{ define "labels" }}app: a{{ end }}'})
+    command = "fix", "-t", "1.25", "--write", "shop"
+    assert "a values file that switches it on" in said(cli(*command, env=with_helm(), code=3))
+    write({"shop/values-all.yaml": {"enabled": True}})
+    cli(*command, env=with_helm())
+    assert Path("shop/templates/all.yaml").read_text() == BUDGET.replace("v1beta1", "v1")
+
+
 def test_with_no_render_no_template_is_edited(write):
     chart(Path("shop"), OLD_INGRESS)
     write({"jinja.yaml": OLD_INGRESS.replace("80", "{{ port }} ")})

@@ -101,6 +101,16 @@ def test_what_is_none(file, text):
     assert found(file, text) == []
 
 
+@pytest.mark.parametrize("filler", [0, 10])
+def test_a_helpers_name_tells_the_kind_of_a_bare_version(filler):
+    lines = ['{{ define "podDisruptionBudget.name" }}a{{ end }}']
+    lines += ['{{- define "podSecurityPolicy.apiVersion" -}}']
+    lines += ["{{- $release := .Values.kubeTargetVersionOverride }}"] * filler
+    lines += ['{{- print "policy/v1beta1" -}}{{ end }}']
+    mention = "policy/v1beta1/PodSecurityPolicy", len(lines), "MAKES", ""
+    assert found("templates/_helpers.tpl", "\n".join(lines)) == [mention]
+
+
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_lines_may_end_in_any_way(end):
     lines = ["a: 1", "kind: CronJob", "apiVersion: batch/v1beta1", ""]

@@ -28,6 +28,10 @@ from kube_discovery_proxy.manifests.tree import MAX_DEPTH
 from kube_discovery_proxy.runtime import yamlfile
 
 _BY_HAND = "it names the old API in a form that cannot be edited safely; change it by hand"
+_UNPROVEN = (
+    "it is in a template, and no render of its chart has it as an object, so an edit cannot be "
+    "proved; change it by hand, or put a values file that switches it on beside the chart"
+)
 _OUTSIDE = "it is reached through a link that leads out of the paths"
 
 
@@ -74,7 +78,8 @@ class FileFixer:
             self._goal = replace(self._goal, holds=holding.merged(self._goal.holds, holds))
             self._chart_holds = holding.merged(self._chart_holds, chart_holds)
         for each in left:
-            self._note(each.source, [_unseen(each).refused(_BY_HAND)])
+            why = _UNPROVEN if _is_template(Path(each.source).resolve()) else _BY_HAND
+            self._note(each.source, [_unseen(each).refused(why)])
 
     def _mentions_left(self) -> list[Occurrence]:
         """Find the mentions that block, in the files as they are to become."""
@@ -126,10 +131,7 @@ class FileFixer:
         self._note(found[0].source if found else os.path.relpath(file), changes)
 
     def _rewritten(self, file: Path, pointing: list[Change]) -> tuple[list[Change], bytes, bytes]:
-        if any(
-            each.name == "templates" and (each.parent / "Chart.yaml").exists()
-            for each in file.parents
-        ):
+        if _is_template(file):
             raise RefusedError("it is a template, and no render of its chart could prove an edit")
         try:
             text = Text.of(old := self._read(file))
@@ -221,6 +223,11 @@ class FileFixer:
 
     def _is_stdin(self, file: Path) -> bool:
         return not self._roots and file == Path(STDIN).resolve()
+
+
+def _is_template(file: Path) -> bool:
+    folders = (each for each in file.parents if each.name == "templates")
+    return any((each.parent / "Chart.yaml").exists() for each in folders)
 
 
 def _with_schemas(text: str, changes: list[Change]) -> str:

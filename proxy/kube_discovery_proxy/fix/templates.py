@@ -24,6 +24,7 @@ _ACTION = r"\{\{(?:-?\s*/\*.*?\*/\s*-?\}\}|(?:[^}]|\}(?!\}))*+\}\})"
 _ALONE = re.compile(rf"^(?:[ \t]*+{_ACTION})++[ \t\r]*$", re.MULTILINE | re.DOTALL)
 _INLINE = re.compile(_ACTION, re.DOTALL)
 _PRINTS = re.compile(r"\{\{-?\s*(?!(?:if|else|end|range|with|define)\b|/\*|\$\w+\s*:?=)[^\s-]")
+_LABELS_OF_A_HELPER = re.compile(r"selector:\s*matchLabels:\s*\{\{-?\s*(?:include|template)\b")
 # Where values may bring in whole fields, which then stay in their old shape.
 _RESHAPED = ("Ingress", "HorizontalPodAutoscaler", "CustomResourceDefinition", "EndpointSlice")
 
@@ -77,7 +78,7 @@ def _edited(template: Text, rendered: Text, goal: Goal) -> bytes:
         layout = re.sub(r"(?<=servicePort: )x{4,99}", lambda match: "1" * len(match[0]), layout)
     masked = Text(layout)
     try:
-        changes = converting.of_text(masked, goal)
+        changes = [_with_selector(source, masked, c) for c in converting.of_text(masked, goal)]
     except yaml.YAMLError:
         raise RefusedError("its actions shape its YAML; rewrite it by hand") from None
     if not changes:
@@ -93,12 +94,25 @@ def _edited(template: Text, rendered: Text, goal: Goal) -> bytes:
     )
 
 
-def _check_values(source: str, masked: Text, change: Change) -> None:
-    """Refuse a spec into which other values than those rendered could print old fields."""
+def _span_of_spec(masked: Text, change: Change) -> tuple[int, int]:
+    """Find the text from an object's spec to the next document, masked actions included."""
     spec = masked.node(change.document, ("spec",))
     following = masked.roots[change.document + 1 : change.document + 2]
     start = masked.text.rfind("spec:", 0, spec.start)
-    for line in _ALONE.finditer(source, start, following[0].start if following else len(source)):
+    return start, following[0].start if following else len(masked.text)
+
+
+def _with_selector(source: str, masked: Text, change: Change) -> Change:
+    """Keep a budget's selector that a helper fills. Only the mask makes it look empty."""
+    is_dropped = change.old.kind == "PodDisruptionBudget" and len(change.edits) > 1
+    if is_dropped and _LABELS_OF_A_HELPER.search(source, *_span_of_spec(masked, change)):
+        return change._replace(edits=change.edits[:1])
+    return change
+
+
+def _check_values(source: str, masked: Text, change: Change) -> None:
+    """Refuse a spec into which other values than those rendered could print old fields."""
+    for line in _ALONE.finditer(source, *_span_of_spec(masked, change)):
         keys = re.findall(r"(\w+):\s*$", masked.text[: line.start()][-200:])
         if _PRINTS.search(line[0]) and keys not in (["tls"], ["hosts"]):
             raise RefusedError(

@@ -33,6 +33,7 @@ _NAME_AFTER = re.compile(r"(?:/namespaces/[^/\s]+)?/([A-Za-z]\w*)")
 _KEY_BEFORE = re.compile(r"""(\w+)\\?["']?\s*(?::=|[:=])\s*(?:\[[^]]*?)?\\?["']?$""")
 _ENTRY = re.compile(r"""\\?["']?(\w+)\\?["']?[ \t]*[:=][ \t]*(\[[^]]*\]|[^,\n]*)""")
 _WORD = re.compile(r"[\w*][\w.*/-]*")
+_HELPER = re.compile(r'\{\{-? *define +"([^"\n]*)"')
 _COMMENT = re.compile(r"(?:^|\s)(?:#|//)|^\s*\*\s")
 _PROSE = re.compile(
     r"(\.(md|markdown|rst|txt|adoc|html?|svg|log|lock|sum|diff|patch)(\.gotmpl)?|/Chart\.yaml)$"
@@ -225,9 +226,13 @@ class _Search:
     def _guess(self, group: str, version: str, at: int) -> Kind:
         """Choose a kind for a bare version: one that is named near it, or else the last to go."""
         kinds = sorted(set(_known(group, version).values()), key=_last_first)
-        near = f"{self._file.rpartition('/')[2]} {self._text.text[max(at - 200, 0) : at]}".lower()
-        named = sorted((k for k in kinds if k.kind.lower() in near), key=lambda k: -len(k.kind))
-        return (named or kinds or [Kind(group, version, "*")])[0]
+        earlier = self._text.text[max(at - 1000, 0) : at].lower()
+        # The name of the Helm helper that it is in says more than the lines around it.
+        helper = "".join(_HELPER.findall(earlier)[-1:])
+        for near in (helper, f"{self._file.rpartition('/')[2].lower()} {earlier[-200:]}"):
+            if named := [kind for kind in kinds if kind.kind.lower() in near]:
+                return max(named, key=lambda kind: len(kind.kind))
+        return (kinds or [Kind(group, version, "*")])[0]
 
     def _is_comment(self, before: str, at: int) -> bool:
         earlier = self._text.text[max(at - 3000, 0) : at]
