@@ -1,16 +1,22 @@
 """What a released version has stored opens, whole, in this one."""
 
+import json
+import shutil
+import time
 from pathlib import Path
 
+import msgspec
 import pytest
 import yaml
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint, static_login
 from kube_discovery_proxy.policy import file as policyfile
 from kube_discovery_proxy.serve import state_folder
 from kube_discovery_proxy.serve.certificates import Authority
+from kube_discovery_proxy.serve.cluster import saved_counts
 
 HERE = Path(__file__).parent
 
@@ -36,3 +42,15 @@ def test_a_state_folder_of_the_first_format_keeps_its_authority_and_its_tokens(t
     assert state_folder.token(tmp_path, endpoint) == in_0_3_0
     assert state_folder.authority(tmp_path).pem == files["ca.crt"]
     assert {name: (tmp_path / name).read_bytes() for name in files} == files
+
+
+def test_the_counts_that_0_4_0_saved_give_the_reports_that_it_gave(tmp_path, monkeypatch):
+    saved_at = 1790000000.5
+    monkeypatch.setattr("time.time", lambda: saved_at + 60)
+    folder = shutil.copytree(HERE / "state-0.4.0", tmp_path / "state")
+    expected = json.loads((HERE / "state-0.4.0.reports.json").read_text())
+    for _start in range(2):  # the second reads what the first has saved
+        with saved_counts.opened(folder, "https://127.0.0.1:1") as counts:
+            for cluster, fields in expected.items():
+                report = counts.ledger(cluster).report(Release(1, 21), Release(1, 22), time.time())
+                assert fields.items() <= json.loads(msgspec.json.encode(report)).items()
