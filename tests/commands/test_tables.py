@@ -5,7 +5,7 @@ from dataclasses import replace
 from kube_discovery_proxy.commands import report_table
 from kube_discovery_proxy.commands.screen import Screen
 from kube_discovery_proxy.traffic import flagging
-from kube_discovery_proxy.traffic.report import Caller, Ledger
+from kube_discovery_proxy.traffic.ledger import Caller, Ledger
 from kube_discovery_proxy.traffic.request import classify
 from tests.support import planning
 from tests.support.manifests import application

@@ -92,3 +92,10 @@ def test_anchors_merges_and_any_letter_case():
 def test_a_glob_that_stands_for_billions_is_refused():
     with pytest.raises(ValueError, match="split it"):
         resource_rules.aliased(json.dumps([{"clusters": ["{a,b}" * 40]}]), REAL, PROXY)
+
+
+def test_selectors_are_among_the_rules_and_keep_their_selector():
+    rule = {"kinds": ["Pod"], "clusters": [REAL], "selector": "tier!=noisy"}
+    changed = yaml.safe_load(resource_rules.aliased(json.dumps([rule]), REAL, PROXY))
+    assert changed == [rule | {"clusters": [REAL, PROXY]}]
+    assert "resource.selectors" in resource_rules.KEYS

@@ -169,3 +169,22 @@ def test_a_rule_that_may_surprise_its_author_gets_a_warning(rule, warning):
     loaded = policy(f"exclude: [{rule}]").for_cluster(["https://here"])
     (given,) = advice.warnings(loaded, view().catalog)
     assert warning in given.message
+
+
+@pytest.mark.parametrize(
+    ("text", "covered"),
+    [
+        ("mode: prefered\nremoteClusters: [a, b]", ["a", "b"]),
+        ("mode: prefered\nremoteClusters: []", []),
+        ("mode: prefered\n# remoteClusters: [a]", []),
+        ("mode: prefered\nexclude: [{apiGroups: [a], clusters: [b]}]", []),
+        ("remoteCluster: [a]", ["*"]),
+        ("remteClusters: [a]", ["*"]),
+        ("mode: [\nremoteClusters: [a]", ["*"]),
+        ("mode: [", []),
+    ],
+)
+def test_the_remote_clusters_that_a_policy_with_a_mistake_may_cover(text, covered):
+    with pytest.raises(policyfile.PolicyError) as raised:
+        policyfile.read(text.encode(), "policy.yaml")
+    assert raised.value.remote_clusters == covered

@@ -44,13 +44,15 @@ def test_a_state_folder_of_the_first_format_keeps_its_authority_and_its_tokens(t
     assert {name: (tmp_path / name).read_bytes() for name in files} == files
 
 
-def test_the_counts_that_0_4_0_saved_give_the_reports_that_it_gave(tmp_path, monkeypatch):
+async def test_the_counts_that_0_4_0_saved_give_the_reports_that_it_gave(tmp_path, monkeypatch):
     saved_at = 1790000000.5
     monkeypatch.setattr("time.time", lambda: saved_at + 60)
     folder = shutil.copytree(HERE / "state-0.4.0", tmp_path / "state")
     expected = json.loads((HERE / "state-0.4.0.reports.json").read_text())
     for _start in range(2):  # the second reads what the first has saved
-        with saved_counts.opened(folder, "https://127.0.0.1:1") as counts:
+        async with saved_counts.opened(folder, "https://127.0.0.1:1", "a proxy") as counts:
             for cluster, fields in expected.items():
-                report = counts.ledger(cluster).report(Release(1, 21), Release(1, 22), time.time())
+                report = counts.record(cluster).ledger.report(
+                    Release(1, 21), Release(1, 22), time.time()
+                )
                 assert fields.items() <= json.loads(msgspec.json.encode(report)).items()

@@ -7,6 +7,7 @@ import pytest
 
 from kube_discovery_proxy.serve import conversion
 from tests.support.clients import ARGO_CD
+from tests.support.guarded import written
 from tests.support.manifests import CRDS
 from tests.support.wire import until
 
@@ -73,6 +74,7 @@ async def test_the_stand_in_is_flagged_and_no_get_or_write_goes_to_it(rig, monke
     await rig.start("removals: [ex.io/v1beta1]")
     assert (await rig.get(f"{NEW}?limit=500", ARGO_CD)).json() == {"apiVersion": "ex.io/v1beta1"}
     assert [(e["version"], e["status"]) for e in rig.events()] == [("v1beta1", "removed")]
+    rig.upstream.answers(f"{NEW}/a", 200, {"metadata": written("v1")})
     await rig.call("DELETE", f"{NEW}/a", ARGO_CD)
     rig.upstream.routes[f"{NEW}/a"] = lambda exchange: exchange.closed()
     reply = await rig.get(f"{NEW}/a", ARGO_CD)

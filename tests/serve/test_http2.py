@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import gc
+import weakref
 
 import h11
 import pytest
@@ -249,3 +251,47 @@ async def test_without_http2_both_sides_speak_http1(rig):
     assert client.link.writer.get_extra_info("ssl_object").selected_alpn_protocol() is None
     assert (await (await rig.connect(protocol="h1")).call("GET", POD)).status == 200
     assert {request.protocol for request in rig.upstream.requests} == {"h1"}
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+async def test_a_caller_who_vanishes_in_a_body_is_freed_with_no_collection(rig, method):
+    async def stalling(exchange):
+        if method == "GET":
+            exchange.start_stream()
+            exchange.write_chunk(bytes(3 << 20))
+        await exchange.closed()
+
+    rig.upstream.routes[PODS] = stalling
+    await rig.start()
+    gc.collect()
+    gc.disable()
+    try:
+        client = await rig.connect()
+        client.send(method, PODS, body=bytes(3 << 20) if method == "POST" else None)
+        await until(lambda: rig.upstream.seen(PODS))
+        (connection,) = map(weakref.ref, filter(is_server_connection, gc.get_objects()))
+        await until(lambda: method == "POST" or connection().queueing)
+        client.abort()
+        await until(lambda: connection() is None)
+    finally:
+        gc.enable()
+
+
+def is_server_connection(value):
+    return type(value) is http2.ServerConnection
+
+
+@pytest.mark.parametrize("resets", [True, False])
+async def test_an_upload_ends_after_an_early_answer(rig, resets):
+    async def too_large(exchange):
+        await until(lambda: len(rig.upstream.seen(PODS)) and client.window <= 0)
+        exchange.answer(413, b"too large")
+        if resets:
+            exchange.reset(0)
+
+    rig.upstream.routes[PODS] = too_large
+    await rig.start()
+    client = await rig.connect()
+    client.send("POST", PODS, body=bytes(8 << 20))
+    assert ((await client.head()).status, await client.body()) == (413, b"too large")
+    await until(client.is_closed)

@@ -3,9 +3,8 @@ from datetime import timedelta
 
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.apis.release import Release
-from kube_discovery_proxy.traffic import report
 from kube_discovery_proxy.traffic.flagging import Flag, Status
-from kube_discovery_proxy.traffic.report import Caller, Ledger
+from kube_discovery_proxy.traffic.ledger import MAX_APIS, Caller, Ledger
 from kube_discovery_proxy.traffic.request import RequestInfo
 
 INGRESSES = Api("extensions", "v1beta1", "ingresses")
@@ -26,7 +25,7 @@ def test_totals_stay_exact_when_callers_objects_and_apis_are_dropped():
         info, caller = RequestInfo("get", name=f"object-{n}"), Caller("", f"agent-{n}")
         ledger.record(INGRESSES, info, DENIED if n % 4 else REMOVED, caller, n)
     rows = {row.api: row for row in summed(ledger).apis}
-    assert len(rows) == report.MAX_APIS + 2
+    assert len(rows) == MAX_APIS + 2
     assert sum(row.forwarded + row.denied for row in rows.values()) == 2000
     row = rows[INGRESSES]
     assert (row.forwarded, row.denied) == (250, 750)

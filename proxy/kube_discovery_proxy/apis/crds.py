@@ -44,7 +44,13 @@ class _Spec(Struct):
     conversion: _Conversion = field(default_factory=_Conversion)
 
 
+class _Condition(Struct):
+    type: str = ""
+    status: str = ""
+
+
 class _Status(Struct, rename="camel"):
+    conditions: list[_Condition] | None = None
     stored_versions: list[str] | None = None
 
 
@@ -68,6 +74,11 @@ class Crd(Struct):
     @property
     def stored_before(self) -> list[str]:
         return [version for version in self.status.stored_versions or () if version != self.storage]
+
+    @property
+    def is_established(self) -> bool:
+        """Whether the apiserver has ever served it."""
+        return _Condition("Established", "True") in (self.status.conditions or ())
 
     @property
     def has_webhook(self) -> bool:

@@ -12,7 +12,7 @@ from kube_discovery_proxy.check import uses
 from kube_discovery_proxy.check.findings import Evidence, Finding, Problem
 from kube_discovery_proxy.coverage import Gap, GapCause, Source
 from kube_discovery_proxy.errors import UpstreamError
-from kube_discovery_proxy.gitops.pruning import Written
+from kube_discovery_proxy.gitops.written import Written
 from kube_discovery_proxy.kube import discovery, lists
 from kube_discovery_proxy.kube.client import Upstream, body_of
 from kube_discovery_proxy.kube.discovery import UnreadableError
@@ -30,8 +30,6 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 class _OwnedMetadata(Written):
-    name: str = ""
-    namespace: str = ""
     resource_version: str = ""
     owner_references: list[dict[str, Any]] | None = None
 

@@ -10,9 +10,10 @@ import msgspec
 import yaml
 
 from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.check import reading, release_record
-from kube_discovery_proxy.check.release_record import RecordError
+from kube_discovery_proxy.check import reading
 from kube_discovery_proxy.coverage import Coverage, GapCause, Source
+from kube_discovery_proxy.gitops import release_record
+from kube_discovery_proxy.gitops.release_record import RecordError
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.manifests import quick_look
 from kube_discovery_proxy.manifests.objects import Text

@@ -21,7 +21,7 @@ def show(screen: Screen, report: Report) -> None:
     if not report.remote_clusters:
         _cluster(screen, report)
         return
-    fleet = sorted([report, *report.remote_clusters], key=lambda each: not each.blockers)
+    fleet = sorted([report, *report.remote_clusters], key=lambda each: not each.is_itself_blocked)
     outcomes = Counter(each.own_outcome for each in fleet)
     unsure = f"{outcomes[Outcome.UNCERTAIN]} of {len(fleet)} clusters"
     screen.verdict(
@@ -46,6 +46,8 @@ def show(screen: Screen, report: Report) -> None:
 
 
 def _verdict(report: Report) -> str:
+    if report.refused_deletes and not report.blockers:
+        return f"blocked by {count(len(report.refused_deletes), 'held delete')}"
     if report.own_outcome is Outcome.BLOCKED:
         callers = (caller for row in report.apis if row.blocks for caller in row.callers)
         clients = {caller.user_agent.partition("/")[0] or caller.user for caller in callers}
@@ -71,7 +73,7 @@ def _cluster(screen: Screen, report: Report) -> None:
     failing = [f"{n.message} The error: {n.error}. {n.next_step}" for n in report.list_failing]
     screen.bullets("Lists that fail for Argo CD", failing)
     refused = [f"{each.message} {each.next_step}" for each in report.refused_deletes]
-    screen.bullets("Deletes that the prune guard has refused", refused)
+    screen.bullets("Deletes that the prune guard is holding", refused)
     stuck = [f"{each.message} {each.next_step}" for each in report.stuck_applications]
     screen.bullets("Applications that the policy stops", stuck)
     screen.gaps(report.coverage)
@@ -85,6 +87,8 @@ def _head(screen: Screen, report: Report) -> None:
     by_target = [str(row.api) for row in blockers if row.removed_by != Remover.VENDOR]
     causes = [f"{report.target or 'the target'} removes {some(by_target)}"] if by_target else []
     causes += [f"a vendor removes {some(by_vendor)}"] if by_vendor else []
+    if report.refused_deletes:
+        causes.append(f"the prune guard is holding {count(len(report.refused_deletes), 'delete')}")
     uncertain = f"Not all was read. No call that was read blocks {report.target or 'the release'}."
     for gap in report.coverage.gaps:
         if gap.source == Source.PROXY and gap.cause in (GapCause.FAILED, GapCause.EMPTY):

@@ -55,8 +55,8 @@ def run(command: tuple[str, ...], **flags: Any) -> int:
 
     The report goes to stderr. If the command fails, so does this, with the same exit code.
 
-    It only watches, unless it is given a mode, a rule, --deny or a policy. This is no dry run: the
-    command's writes reach the cluster.
+    It only watches, unless it is given a mode, a rule, --deny or a policy. The prune guard is on
+    all the same. This is no dry run: the command's writes reach the cluster.
     """
     connection.start_logging(flags)
     policy = common.read_policy(flags)

@@ -13,8 +13,10 @@ from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.commands import common, connection
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
-from kube_discovery_proxy.policy import Mode, Policy, hiding_less
+from kube_discovery_proxy.policy import Deny, Mode, Policy, hiding_less
+from kube_discovery_proxy.policy import file as policyfile
 from kube_discovery_proxy.policy.file import PolicyError
+from kube_discovery_proxy.policy.hiding_less import Notice
 from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.runtime.supervise import in_background
 from kube_discovery_proxy.serve import access
@@ -50,15 +52,19 @@ STILL_SERVING_SECONDS = 600
 def serve(**flags: Any) -> None:
     """Run the proxy."""
     sink = connection.start_logging(flags)
-    policy, valid = _read_policy(flags)
+    policy, notices = _read_policy(flags)
     endpoint = connection.read_endpoint(flags)
+    if endpoint.in_pod and policy.denies and not policy.target_version:
+        # A new pod has no memory of the target, and after an upgrade would move on to the next.
+        policy = replace(policy, deny=Deny.NONE)
+        notices.append(hiding_less.DENY_OFF)
     listening = connection.read_listening(flags, endpoint)
     if policy.remote_clusters:
         listening = replace(listening, settings_route=True)
     loop.raise_open_file_limit()
     loop.steady_heap()
     metrics = Metrics(lambda: sink.dropped)
-    loop.run(_serve(endpoint, policy, listening, metrics, flags["shutdown_delay"], valid))
+    loop.run(_serve(endpoint, policy, listening, metrics, flags["shutdown_delay"], notices))
 
 
 @click.command(epilog=common.examples("init --write-kubeconfig proxy.kubeconfig"))
@@ -80,18 +86,23 @@ def init(**flags: Any) -> None:
     log.info("initialized", url=entry.url, kubeconfig=str(entry.kubeconfig or ""))
 
 
-def _read_policy(flags: common.Flags) -> tuple[Policy, bool]:
-    """The policy, and whether it is the user's. A sidecar that exits takes its controller down."""
+def _read_policy(flags: common.Flags) -> tuple[Policy, list[Notice]]:
+    """Give the policy, and a notice if it is not the user's.
+
+    A sidecar that exits takes its controller down, so it may go on and hide nothing.
+    """
     try:
-        return common.read_policy(
-            flags, lambda text: log.warning("policy_empty", message=text)
-        ), True
+        return common.read_policy(flags, lambda text: log.warning("policy_empty", message=text)), []
     except UserError as error:
         if not flags["observe_on_bad_policy"]:
             raise
         for mistake in error.mistakes if isinstance(error, PolicyError) else [str(error)]:
             log.error("policy_mistake", message=mistake)
-        return Policy(Mode.OBSERVE), False
+        # A remote cluster that is no longer covered would lose its prune guard.
+        covered = policyfile.split_names(",".join(flags["remote_cluster"]))
+        if isinstance(error, PolicyError):
+            covered += error.remote_clusters
+        return Policy(Mode.OBSERVE, remote_clusters=tuple(covered)), [hiding_less.BAD_POLICY]
 
 
 async def _serve(
@@ -100,7 +111,7 @@ async def _serve(
     listening: Listening,
     metrics: Metrics,
     delay: float,
-    valid: bool,
+    notices: list[Notice],
 ) -> None:
     stop: asyncio.Future[signal.Signals] = asyncio.get_running_loop().create_future()
     main = asyncio.current_task()
@@ -121,8 +132,8 @@ async def _serve(
             in_background(_say_still_serving(metrics)),
         ):
             _announce(proxy, endpoint, policy, listening)
-            if not valid:
-                proxy.cluster.notices.add(hiding_less.BAD_POLICY)
+            for notice in notices:
+                proxy.cluster.notices.add(notice)
             gc.freeze()  # what has been imported never becomes garbage
             gc.set_threshold(5000)  # or the objects of 32 requests in flight would keep it busy
             delay = delay if await stop == signal.SIGTERM else 0

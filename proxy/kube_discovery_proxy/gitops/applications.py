@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
+from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.gitops.destination import LOCAL_SERVER, ClusterNames, Destination
+from kube_discovery_proxy.kube import discovery
 from kube_discovery_proxy.kube.metadata import Metadata
 
 # With one of these, `status.resources` lists live objects as they are watched, not the manifests.
@@ -17,6 +19,8 @@ _COMPARISON_ERRORS = ("ComparisonError", "InvalidSpecError", "UnknownError")
 _NOT_COMPARED = "not compared yet"
 NO_INVENTORY = "no inventory"
 SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
+# It names the objects that the prune guard is to let go.
+ALLOW_DELETE = f"{NAME}/allow-delete"
 _MAX_RELEASE_NAME = 53
 
 # An object's kind, namespace and name.
@@ -61,10 +65,10 @@ class _SyncPolicy(Struct):
 
 class _Annotations(Struct):
     skip: str = field(default="", name=SKIP_RECONCILE)
+    allow_delete: str = field(default="", name=ALLOW_DELETE)
 
 
 class _ArgoMetadata(Metadata):
-    deletion_timestamp: str | None = None
     annotations: _Annotations = field(default_factory=_Annotations)
 
 
@@ -76,7 +80,7 @@ class _ArgoSpec(Struct, rename="camel"):
     sources: list[ApplicationSource] | None = None
 
 
-class _ArgoResource(Struct, rename="camel", gc=False):
+class ArgoResource(Struct, rename="camel", gc=False):
     group: str = ""
     version: str = ""
     kind: str = ""
@@ -84,15 +88,44 @@ class _ArgoResource(Struct, rename="camel", gc=False):
     name: str = ""
     status: str = ""
     hook_type: str = ""
+    requires_pruning: bool = False
+
+
+class _Strategy(Struct):
+    force: bool = False
+
+
+class _SyncOperation(Struct, rename="camel"):
+    # With these, the sync leaves all other objects alone.
+    resources: list[ArgoResource] | None = None
+    sync_options: list[str] | None = None
+    sync_strategy: dict[str, _Strategy | None] | None = None
+
+    @property
+    def forces(self) -> bool:
+        strategies = (self.sync_strategy or {}).values()
+        by_strategy = any(strategy and strategy.force for strategy in strategies)
+        return by_strategy or "Force=true" in (self.sync_options or ())
+
+
+class _Initiator(Struct):
+    automated: bool = False
+
+
+class _Operation(Struct, rename="camel"):
+    initiated_by: _Initiator = field(default_factory=_Initiator)
+    sync: _SyncOperation = field(default_factory=_SyncOperation)
 
 
 class _SyncResult(Struct):
-    resources: list[_ArgoResource] | None = None
+    resources: list[ArgoResource] | None = None
     revision: str = ""
     revisions: list[str] | None = None
 
 
 class _OperationState(Struct, rename="camel"):
+    phase: str = ""
+    operation: _Operation = field(default_factory=_Operation)
     sync_result: _SyncResult = field(default_factory=_SyncResult)
 
 
@@ -103,7 +136,7 @@ class _Sync(Struct):
 
 
 class _ArgoStatus(Struct, rename="camel"):
-    resources: list[_ArgoResource] | None = None
+    resources: list[ArgoResource] | None = None
     conditions: list[_Condition] | None = None
     sync: _Sync = field(default_factory=_Sync)
     operation_state: _OperationState = field(default_factory=_OperationState)
@@ -151,6 +184,8 @@ class Application(_Base):
     metadata: _ArgoMetadata
     spec: _ArgoSpec = field(default_factory=_ArgoSpec)
     status: _ArgoStatus = field(default_factory=_ArgoStatus)
+    # The sync that is under way. Argo CD removes it when it ends.
+    operation: _Operation = field(default_factory=_Operation)
 
     @property
     def destination(self) -> Destination:
@@ -178,6 +213,11 @@ class Application(_Base):
     def syncs_itself(self) -> bool:
         automated = self.spec.sync_policy.automated if self.spec.sync_policy else None
         return automated is not None and automated.get("enabled") is not False
+
+    @property
+    def prunes_itself(self) -> bool:
+        automated = self.spec.sync_policy.automated if self.spec.sync_policy else None
+        return self.syncs_itself and bool(automated and automated.get("prune"))
 
     @property
     def renderer(self) -> Renderer:
@@ -228,7 +268,7 @@ class Application(_Base):
         return self.status.operation_state.sync_result
 
 
-def _objects(resources: list[_ArgoResource]) -> Iterator[ObjectName]:
+def _objects(resources: list[ArgoResource]) -> Iterator[ObjectName]:
     return ((Kind(r.group, r.version, r.kind), r.namespace, r.name) for r in resources)
 
 
@@ -320,7 +360,7 @@ def decode(data: bytes | msgspec.Raw, shape: type[AnyApplication]) -> AnyApplica
     """One of an unknown shape counts as having no status, and does not stop the others."""
     try:
         return msgspec.json.decode(data, type=shape)
-    except msgspec.ValidationError:
-        metadata = msgspec.to_builtins(msgspec.json.decode(data, type=_Base))
+    except (msgspec.DecodeError, RecursionError):
+        metadata = msgspec.to_builtins(discovery.parse(data, _Base))
         bare: AnyApplication = msgspec.convert(metadata, shape)
         return bare

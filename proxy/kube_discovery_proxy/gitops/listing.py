@@ -1,6 +1,6 @@
 """A cluster's Argo CD Applications, and its Flux Kustomizations and HelmReleases."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from kube_discovery_proxy.gitops.applications import (
     HelmRelease,
     Kustomization,
 )
+from kube_discovery_proxy.gitops.settings import Settings
 from kube_discovery_proxy.kube import discovery, lists
 from kube_discovery_proxy.kube.client import Upstream, body_of
 from kube_discovery_proxy.kube.discovery import UnreadableError
@@ -56,7 +57,6 @@ async def list_type(
     namespace: str = "",
     *,
     expected: bool = False,
-    query: Mapping[str, object] = {},
 ) -> Listing:
     """One namespace. With none, all of them, or else the one that the proxy is in.
 
@@ -70,7 +70,7 @@ async def list_type(
             Listing(lists.path_of(kind.group, version, kind.resource, namespace)),
             True,
         )
-        async for page in lists.pages(upstream, listing.path, query):
+        async for page in lists.pages(upstream, listing.path):
             listing.resource_version = listing.resource_version or page.metadata.version
             take(
                 [applications.decode(item, kind.shape) for item in page.items],
@@ -91,7 +91,7 @@ async def list_type(
         where = f"in namespace {namespace}" if namespace else "across the cluster"
         message, listing = f"Not allowed to list {name} {where}", Listing(complete=False)
         if not namespace and (home := upstream.endpoint.namespace):
-            listing = await list_type(upstream, kind, take, home, expected=expected, query=query)
+            listing = await list_type(upstream, kind, take, home, expected=expected)
             message += f", so only namespace {home} was tried"
         remedy = (
             "Grant list and watch on them, or give plan the namespaces that you may read with -n."
@@ -100,8 +100,17 @@ async def list_type(
         return listing
 
 
-class _Settings(msgspec.Struct):
+class _ConfigMap(msgspec.Struct):
     data: dict[str, str] | None = None
+
+
+async def read_settings(upstream: Upstream, namespace: str) -> Settings | None:
+    """Read the settings of the Argo CD in a namespace. Give None if it has none that we may see."""
+    path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/argocd-cm"
+    answer = await upstream.get(path)
+    if answer.status in (403, 404):
+        return None
+    return Settings.of(discovery.parse(body_of(answer), _ConfigMap).data or {})
 
 
 async def without_helm(upstream: Upstream, namespaces: Iterable[str]) -> frozenset[str]:
@@ -109,9 +118,7 @@ async def without_helm(upstream: Upstream, namespaces: Iterable[str]) -> frozens
     found = set()
     for namespace in namespaces:
         with suppress(UpstreamError, UnreadableError):
-            path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/argocd-cm"
-            data = discovery.parse(body_of(await upstream.get(path)), _Settings).data or {}
-            options = (v for key, v in data.items() if key.startswith("kustomize.buildOptions"))
-            if not any("--enable-helm" in each for each in options):
+            settings = await read_settings(upstream, namespace)
+            if settings and not settings.kustomize_renders_charts:
                 found.add(namespace)
     return frozenset(found)

@@ -1,4 +1,4 @@
-"""`resource.exclusions` and `resource.inclusions` of argocd-cm, as the controller must see them.
+"""The exclusions, inclusions and selectors of argocd-cm, as the controller must see them.
 
 Argo CD drops manifests by their destination's name, but picks its watches by the address that it
 connects to. Were a rule to miss the proxy's address, it would prune what the rule protects.
@@ -14,7 +14,7 @@ from kube_discovery_proxy.gitops import globs
 from kube_discovery_proxy.runtime import yamlfile
 
 CONFIG_MAP = "argocd-cm"
-KEYS = ("resource.exclusions", "resource.inclusions")
+KEYS = ("resource.exclusions", "resource.inclusions", "resource.selectors")
 # An empty list would match every cluster.
 _NO_CLUSTER = "none"
 

@@ -5,7 +5,7 @@ import re
 import ssl
 import time
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -163,27 +163,25 @@ class Upstream:
     async def get(
         self, target: str, accept: str = "application/json", limit: int = MAX_DOCUMENT_BYTES
     ) -> Answer:
-        """A read of the proxy's own. Like client-go, it waits and repeats when it is told to."""
-        for retries in range(MAX_RETRIES, -1, -1):
+        """Read as the proxy itself. Like client-go, wait and repeat when told to."""
+        answer = await _patiently(partial(self._get_once, target, accept, limit))
+        if answer.status == 401:
+            raise self.failed(connector.rejection(self.endpoint))
+        return answer
+
+    async def _get_once(self, target: str, accept: str, limit: int) -> Answer:
+        for _ in range(MAX_RETRIES):
             try:
                 await self._current()  # a person may be logging in, which takes its own time
             except UpstreamError as error:
                 raise self.failed(error) from None
             try:
                 async with asyncio.timeout(READ_SECONDS):
-                    answer = await self.read(
-                        target, own_headers(accept), as_proxy=True, limit=limit
-                    )
+                    return await self.read(target, own_headers(accept), as_proxy=True, limit=limit)
             except TimeoutError:
-                if retries and self._credential is None:
-                    continue  # the time went into logging in again
-                raise self.unreadable(target, f"no answer in {READ_SECONDS} s") from None
-            if not retries or (seconds := retry_after(answer)) is None:
-                break
-            await asyncio.sleep(seconds)
-        if answer.status == 401:
-            raise self.failed(connector.rejection(self.endpoint))
-        return answer
+                if self._credential is not None:  # or else the time went into logging in again
+                    break
+        raise self.unreadable(target, f"no answer in {READ_SECONDS} s")
 
     async def lines(self, response: Response) -> AsyncIterator[bytes]:
         """The events of a watch."""
@@ -341,6 +339,40 @@ class Upstream:
             return await send(request)
         except aiohttp.ClientError as error:
             raise connector.explain(error, self.endpoint) from None
+
+
+@dataclass(frozen=True)
+class AsCaller:
+    """Reads in a caller's name, under the proxy's own `User-Agent`."""
+
+    upstream: Upstream
+    # The headers that say who the caller is.
+    identity: Headers
+    as_proxy: bool
+
+    async def get(
+        self, target: str, accept: str = "application/json", limit: int = MAX_DOCUMENT_BYTES
+    ) -> Answer:
+        headers = self.identity.copy()
+        headers.update(own_headers(accept))
+        read = partial(self.upstream.read, target, headers, as_proxy=self.as_proxy, limit=limit)
+        return await _patiently(read)
+
+    def unreadable(self, target: str, why: object) -> UpstreamError:
+        return self.upstream.unreadable(target, why)
+
+
+Reader = Upstream | AsCaller
+
+
+async def _patiently(read: Callable[[], Awaitable[Answer]]) -> Answer:
+    for _ in range(MAX_RETRIES):
+        answer = await read()
+        seconds = retry_after(answer)
+        if seconds is None:
+            return answer
+        await asyncio.sleep(seconds)
+    return await read()
 
 
 def own_headers(accept: str = "application/json") -> Headers:

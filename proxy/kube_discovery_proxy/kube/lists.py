@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from kube_discovery_proxy.kube import discovery
-from kube_discovery_proxy.kube.client import Upstream, body_of
+from kube_discovery_proxy.kube.client import Reader, Upstream, body_of
 from kube_discovery_proxy.kube.discovery import UnreadableError, group_path
 from kube_discovery_proxy.kube.metadata import Metadata
 
@@ -17,11 +17,13 @@ T = TypeVar("T")
 PAGE_SIZE = 50
 MAX_PAGE_BYTES = 96 << 20
 MAX_RESTARTS = 3
+ONE_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 class ForbiddenError(Exception):
-    pass
+    def __str__(self) -> str:
+        return "the apiserver forbids it"
 
 
 class GoneError(Exception):
@@ -89,7 +91,7 @@ async def version_with(upstream: Upstream, group: str, resource: str) -> str | N
 
 
 async def pages(
-    upstream: Upstream,
+    upstream: Reader,
     path: str,
     query: Mapping[str, object] = {},
     accept: str = "application/json",

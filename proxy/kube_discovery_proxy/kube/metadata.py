@@ -8,6 +8,7 @@ class Metadata(Struct, rename="camel"):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    deletion_timestamp: str | None = None
 
 
 def object_name(namespace: str, name: str) -> str:

@@ -99,11 +99,15 @@ class _Upload:
         try:
             if self._kept:
                 stream.send(b"".join(self._kept))
-            while not stream.closed and (piece := await self._body.readany()):
+            while piece := await self._body.readany():
                 self._keep(piece)
-                stream.send(piece)
                 if self.size > MAX_REPEATED_BYTES:
                     self._kept.clear()
+                if stream.is_eof():
+                    # The whole answer has come early, as a 413 does. The rest is read and
+                    # dropped, or the caller would wait to send it.
+                    stream.reset()
+                stream.send(piece)
                 await stream.drain()
         except Exception:
             stream.cancel()  # a body that is cut must not look whole

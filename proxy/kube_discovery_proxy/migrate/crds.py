@@ -29,7 +29,7 @@ from kube_discovery_proxy.check.sources import owner_references, stored_versions
 from kube_discovery_proxy.convert.validation import Schema
 from kube_discovery_proxy.coverage import Gap
 from kube_discovery_proxy.errors import UpstreamError
-from kube_discovery_proxy.gitops.pruning import WRITTEN_AS
+from kube_discovery_proxy.gitops.written import WRITTEN_AS
 from kube_discovery_proxy.kube import lists, managed_fields
 from kube_discovery_proxy.kube.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.kube.metadata import object_name

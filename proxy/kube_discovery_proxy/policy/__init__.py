@@ -57,7 +57,7 @@ class Policy:
         True, "List for Argo CD in another version while a conversion webhook fails. Default: on."
     )
     prune_guard: bool = _key(
-        True, "Refuse Argo CD the deletes that follow when a version goes. Default: on."
+        True, "Refuse the deletes by which an upgrade would lose objects. Default: on."
     )
     # The entries that `for_cluster` has set aside.
     elsewhere: tuple[Rule, ...] = ()

@@ -165,7 +165,7 @@ class CatalogReader:
 
     async def _get(self, path: str, parse: Callable[[bytes], T]) -> _Reading:
         fetch: Callable[[], Awaitable[_Reading]] = partial(self._fetch, path, parse)
-        reading, own = await self.flights.share(path, self.asked_at, fetch)
+        reading, own = await self.flights.join(path, self.asked_at, fetch)
         if not own and reading.status in (401, 403, 429):
             reading = await self.flights.alone(fetch)
         for _ in range(MAX_RETRIES if self.patient else 0):

@@ -38,26 +38,52 @@ _ARGO_KEY = "resource.exclusions"
 _ENTRY_KEYS = ("apiGroups", "versions", "kinds", "clusters")
 _INCLUSIONS = "resource.inclusions"
 _LOOKS_LIKE_YAML = re.compile(r"^[ \t]*+(- |-$|\[\s*+[{\"'\]]|\{|#|\w++:)", re.MULTILINE)
+# The key remoteClusters, or a typo of it, outside a comment.
+_NAMES_REMOTE_CLUSTERS = re.compile(
+    rb"^[^#\n]*?(remote|\wclusters?\W?:)", re.IGNORECASE | re.MULTILINE
+)
 # 1.9 and before removed nothing that matters. Such a target is 1.30, after YAML made it a number.
 _OLDEST_TARGET = Release(1, 10)
 
 
 class PolicyError(UserError):
-    def __init__(self, mistakes: Sequence[str]) -> None:
+    def __init__(self, mistakes: Sequence[str], remote_clusters: Sequence[str]) -> None:
         self.mistakes = list(mistakes[:MAX_PROBLEMS_SHOWN])
         if more := len(mistakes) - len(self.mistakes):
             self.mistakes.append(f"and {more} more")
-        super().__init__("\n  ".join(["the policy has mistakes:", *self.mistakes]))
+        # The remote clusters that the policy may have meant to cover.
+        self.remote_clusters = remote_clusters
+        text = "\n  ".join(["the policy has mistakes:", *self.mistakes])
+        super().__init__(text)
 
 
 def read(data: bytes, source: str, flags: Mapping[str, Sequence[str]] = {}) -> Policy:
-    """The policy of a file and of flags, which are keyed like the file. Reports all mistakes."""
+    """Read a policy from a file and from flags that are keyed like it. Report all mistakes."""
+    try:
+        return _read(data, source, flags)
+    except PolicyError:
+        raise
+    except UserError as error:
+        raise PolicyError([str(error)], _any_remote_cluster(data)) from None
+
+
+def split_names(text: str) -> list[str]:
+    names = (name.strip() for name in re.split("[,\n]", text))
+    return [name for name in names if name]
+
+
+def _any_remote_cluster(data: bytes) -> list[str]:
+    """Take all remote clusters, if a policy that cannot be read seems to name some."""
+    return ["*"] if _NAMES_REMOTE_CLUSTERS.search(data.replace(b"\0", b"")[:MAX_BYTES]) else []
+
+
+def _read(data: bytes, source: str, flags: Mapping[str, Sequence[str]]) -> Policy:
     if len(data) > MAX_BYTES:
         raise UserError(f"{source}: larger than {MAX_BYTES >> 20} MiB; use globs to shorten it")
     reader = Reader()
     fields = _settings(reader, yamlfile.load(data, source))
 
-    values = {}
+    values: dict[str, Any] = {}
     for key, each in KEYS.items():
         parse, node = _parser(each.type), fields.get(key)
         in_flags = list(_from_flag(reader, each, flags.get(key, ()), parse))
@@ -75,8 +101,14 @@ def read(data: bytes, source: str, flags: Mapping[str, Sequence[str]] = {}) -> P
             in_file = chain.from_iterable(map(parse, reader.texts(node)))
         values[each.name] = (*in_file, *chain.from_iterable(in_flags))
     if problems := reader.bad_keys + reader.bad_values:
-        raise PolicyError(problems)
-    return Policy(**values)  # type: ignore[arg-type]
+        named = [
+            name
+            for text in Reader().texts(fields.get("remoteClusters"))
+            for name in split_names(text)
+        ]
+        is_known = named or ("remoteClusters" in fields and not fields["remoteClusters"].value)
+        raise PolicyError(problems, named if is_known else _any_remote_cluster(data))
+    return Policy(**values)
 
 
 def flag_of(setting: Field[Any]) -> str:
@@ -106,7 +138,7 @@ def _parser(of: Any) -> Callable[[str], Any]:
     readers: dict[Any, Callable[[str], Any]] = {
         bool: yamlfile.boolean,
         Release | None: _target,
-        tuple[str, ...]: lambda text: list(filter(None, map(str.strip, re.split("[,\n]", text)))),
+        tuple[str, ...]: split_names,
     }
     return readers.get(of, _parse_rules)
 

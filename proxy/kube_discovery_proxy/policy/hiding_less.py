@@ -22,6 +22,7 @@ _OLD_FLUX = (
 
 class NoticeCause(StrEnum):
     BAD_POLICY = "bad_policy"
+    DENY_OFF = "deny_off"
     SCAN_PENDING = "scan_pending"
     WATCH_FAILED = "watch_failed"
     APPLICATION_NOT_READ = "application_not_read"
@@ -54,8 +55,14 @@ class Notice(msgspec.Struct, frozen=True):
 
 BAD_POLICY = Notice(
     NoticeCause.BAD_POLICY,
-    "Nothing is hidden or denied, because the policy has mistakes.",
+    "Nothing is hidden or denied, because the policy has mistakes. The prune guard is on.",
     f"Correct what the policy_mistake events in the log name, and {_RESTART}.",
+)
+DENY_OFF = Notice(
+    NoticeCause.DENY_OFF,
+    "Nothing is denied, because in a pod `deny` needs a targetVersion. Without one, the first "
+    "restart after an upgrade would refuse what the release after it removes.",
+    f"Set targetVersion in the policy, and {_RESTART}.",
 )
 HELM = Notice(
     NoticeCause.HELM,

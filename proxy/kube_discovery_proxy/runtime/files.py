@@ -23,3 +23,10 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
     except BaseException:
         Path(draft).unlink(missing_ok=True)
         raise
+
+
+def remove_drafts(directory: Path, pattern: str) -> None:
+    """Remove what a killed `write_atomically` has left of the files that match a glob."""
+    with suppress(OSError):
+        for draft in directory.glob(f".{pattern}"):
+            draft.unlink()

@@ -147,9 +147,9 @@ class Stream:
             self._connection.flush_soon()
 
     async def drain(self) -> None:
-        """Wait until little of what was sent is still queued."""
+        """Wait until little of what was sent is still queued, or the other side has just ended."""
         connection = self._connection
-        if not self.closed and connection.engine.queued_body_size(self._id) > _CREDIT_BYTES:
+        if self._writable and connection.engine.queued_body_size(self._id) > _CREDIT_BYTES:
             connection.queueing.add(self)
             self._writer = asyncio.get_running_loop().create_future()
             await self._writer
@@ -180,7 +180,10 @@ class Stream:
     def _answered(self, head: Headers, end: bool) -> None:
         if self._error:
             return
-        self.has_body, self._ended = not end, end
+        self.has_body = not end
+        self._ended = end
+        if end:
+            _wake(self._writer)
         if on_response := self.on_response:
             self.on_response = None
             on_response(head)
@@ -194,6 +197,8 @@ class Stream:
             self._acknowledge(len(data))
             return
         self._ended = end
+        if end:
+            _wake(self._writer)
         if self._sink:
             self._pass_on(data)
         else:
@@ -204,7 +209,7 @@ class Stream:
     def _pass_on(self, data: bytes) -> None:
         assert self._sink
         self._sink.send(data, end=self._ended)
-        if self._unacknowledged >= _CREDIT_BYTES:
+        if self._unacknowledged >= _CREDIT_BYTES and not self._sink.closed:
             self._sink._connection.queueing.add(self._sink)
 
     def _left_queue(self, queued: int) -> None:
@@ -250,7 +255,7 @@ class Stream:
             await self._reader
             self._reader = None
         elif not self._pieces:
-            raise self._error
+            raise type(self._error)  # A new one, whose traceback makes no cycle with this stream.
 
 
 def _wake(waiter: asyncio.Future[None] | None) -> None:
@@ -368,6 +373,8 @@ class Connection(asyncio.Protocol):
         self.closed = True
         if self._timer:
             self._timer.cancel()
+        # These streams point back here. The cycle would keep all queued bytes until a collection.
+        self.queueing.clear()
         streams, self.streams = self.streams, {}
         for stream in streams.values():
             stream._close(ErrorCode.INTERNAL_ERROR)

@@ -105,10 +105,16 @@ class Pending(Generic[T]):
             except (Exception, asyncio.CancelledError) as error:
                 outcome = error
             self._advance(outcome)
-        if isinstance(outcome, BaseException):
-            raise outcome
-        result: T = outcome
-        return result
+        # An error's traceback holds this frame. Whatever led back to the error from here would
+        # keep the request and its connection until the next collection.
+        self._outcome = self._task = None
+        try:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            result: T = outcome
+            return result
+        finally:
+            del outcome
 
 
 # What a step may give in place of a value. No other awaitable is waited for.

@@ -48,10 +48,14 @@ class FreshFlights(Generic[T]):
         # A run that has ended still serves a slower caller who asked before it began.
         self._flights: TTLCache[str, _Flight[T]] = TTLCache(4096, ttl=30)
 
-    async def share(
+    async def share(self, key: str, asked_at: float, work: Callable[[], Awaitable[T]]) -> T:
+        result, _is_own = await self.join(key, asked_at, work)
+        return result
+
+    async def join(
         self, key: str, asked_at: float, work: Callable[[], Awaitable[T]]
     ) -> tuple[T, bool]:
-        """The result, and whether it was this caller's own `work` that gave it."""
+        """Give the result, and whether it was this caller's own `work` that gave it."""
         flight = self._flights.get(key)
         if own := flight is None or flight.began < asked_at or flight.task.cancelling() > 0:
             flight = self._flights[key] = _Flight()

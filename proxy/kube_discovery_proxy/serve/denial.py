@@ -35,6 +35,7 @@ class Denial:
             flag = self.recorder.flagged(
                 info, headers, 403, denied=True, view=denier, counted=known
             )
+            await self.cluster.record.news_saved()
             message = f"refused by `deny: {view.policy.deny}`: {flag and flag.message}"
             raise StatusError(403, message)
 

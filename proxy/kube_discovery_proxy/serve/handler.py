@@ -10,6 +10,7 @@ from functools import partial
 
 from kube_discovery_proxy.errors import StatusError, UpstreamError
 from kube_discovery_proxy.kube.client import READS
+from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.runtime.supervise import wait_at_most
@@ -17,7 +18,8 @@ from kube_discovery_proxy.serve import message, secret_guard
 from kube_discovery_proxy.serve.cluster.state import Cluster
 from kube_discovery_proxy.serve.conversion import ConversionFallback
 from kube_discovery_proxy.serve.denial import Denial
-from kube_discovery_proxy.serve.filtering import Discovery
+from kube_discovery_proxy.serve.filtering import Discovery, client_of
+from kube_discovery_proxy.serve.guard.cache_build import CacheBuild
 from kube_discovery_proxy.serve.identity import Identity
 from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.prune_guard import PruneGuard
@@ -41,7 +43,8 @@ class Handler:
         self._metrics = cluster.metrics
         self._recorder = Recorder(cluster, identity)
         self._denial = Denial(cluster, identity, self._recorder)
-        self._guard = PruneGuard(cluster)
+        self._guard = PruneGuard(cluster, identity)
+        self._cache_build = CacheBuild(cluster.record)
         self._discovery = Discovery(cluster)
         self._conversion = ConversionFallback(cluster)
         self._watches: set[Reply] = set()
@@ -69,14 +72,30 @@ class Handler:
         request.as_proxy = self._identity.as_proxy
         cluster.ledger.requests += 1
 
-        if info.document and cluster.view.policy.filters:
-            return Pending(self._discover(info.document, info, request, started))
+        if info.api is None:
+            return self._answer_other_path(info, request, started)
         if self._conversion.concerns(info, request):
             return Pending(self._conversion.answer(info, request, self._forward))
         if cluster.route and secret_guard.applies(info):
             checked = secret_guard.checked(request, cluster.route)
             return Pending(checked).then(partial(self._forward, info))
         return self._forward(info, request)
+
+    def _answer_other_path(
+        self, info: RequestInfo, request: Request, started: float
+    ) -> Pending[Reply]:
+        """Answer a request that names no resource, such as one for discovery."""
+        if info.document and self._cluster.view.policy.filters:
+            pending: Pending[Reply] = Pending(self._discover(info.document, info, request, started))
+        else:
+            pending = self._forward(info, request)
+        if client_of(request.headers) is not Client.ARGO_CD:
+            return pending
+        if request.target.partition("?")[0] == "/version":
+            return pending.then(self._cache_build.begin)
+        if info.document and self._cache_build.is_under_way:
+            return self._cache_build.watch(info.document, pending)
+        return pending
 
     async def _discover(
         self, document: Document, info: RequestInfo, request: Request, started: float

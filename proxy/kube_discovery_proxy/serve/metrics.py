@@ -1,5 +1,6 @@
 """Prometheus metrics. No caller can make the number of series grow without bound."""
 
+import collections
 import platform
 import re
 from bisect import bisect_left
@@ -22,6 +23,7 @@ from kube_discovery_proxy import __version__
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import UpstreamError
+from kube_discovery_proxy.gitops.guard.deletes import GuardRule, RefusedDelete
 from kube_discovery_proxy.policy.hiding_less import Notice, NoticeCause
 from kube_discovery_proxy.policy.stuck import Stuck
 from kube_discovery_proxy.traffic.failing_list import FailingList
@@ -59,6 +61,7 @@ class Snapshot(NamedTuple):
     notices: Sequence[Notice] = ()
     stuck: Sequence[Stuck] = ()
     failing: Sequence[FailingList] = ()
+    held: Sequence[RefusedDelete] = ()
 
 
 class Metrics:
@@ -111,7 +114,7 @@ class Metrics:
             "upstream_errors_total", "Times that the apiserver gave no usable answer.", "cause"
         )
         self.refused_deletes = self._counter(
-            "refused_deletes_total", "Deletes of Argo CD's that the prune guard refused.", "rule"
+            "refused_deletes_total", "Deletes that the prune guard did not let pass.", "rule"
         )
         self._background_failures = self._counter(
             "background_failures_total", "Times that a bug ended a background loop."
@@ -119,7 +122,7 @@ class Metrics:
         # A counter that first appears at 1 shows no increase.
         for cause in UpstreamError.CAUSES:
             self.upstream_errors.labels(cause)
-        for rule in ("prune", "crd"):
+        for rule in GuardRule:
             self.refused_deletes.labels(rule)
         for result in ("hit", "miss"):
             self.discovery_cache.labels(result)
@@ -248,6 +251,16 @@ class _SnapshotCollector(Collector):
             ("api", "kind", "fallback"),
             ((each.api, each.kind, each.fallback) for each in now.failing),
         )
+        yield _held(now.held)
+
+
+def _held(deletes: Sequence[RefusedDelete]) -> Metric:
+    meaning = "Deletes that the prune guard is holding now."
+    family = GaugeMetricFamily(f"{PREFIX}held_deletes", meaning, labels=("application", "rule"))
+    counts = collections.Counter((delete.application, delete.rule) for delete in deletes)
+    for labels, number in counts.most_common(MAX_NOTICE_SERIES):
+        family.add_metric(labels, number)
+    return family
 
 
 def _ones(name: str, meaning: str, labels: Sequence[str], rows: Iterable[Sequence[str]]) -> Metric:

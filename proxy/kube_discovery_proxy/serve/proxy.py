@@ -64,11 +64,13 @@ async def running(
         prepare = partial(access.prepare, listening, endpoint, *ports)
         entry = prepare()
 
-        counts = stack.enter_context(saved_counts.opened(listening.state_dir, endpoint.url))
+        counts = await stack.enter_async_context(
+            saved_counts.opened(listening.state_dir, endpoint.url, _place(listening))
+        )
         await stack.enter_async_context(
             in_background(supervise("counts", counts.follow, metrics.loop_failed))
         )
-        cluster = Cluster(endpoint, policy, metrics, counts.ledger(""))
+        cluster = Cluster(endpoint, policy, metrics, counts.record(""))
         stack.push_async_callback(cluster.upstream.aclose)
         await stack.enter_async_context(in_background(cluster.follow()))
         if listening.keypair:
@@ -96,6 +98,13 @@ async def running(
             handler,
             settings,
         )
+
+
+def _place(listening: Listening) -> str:
+    """Say where clients find this proxy, in words that stay the same over a restart."""
+    if listening.port or not listening.kubeconfig:
+        return f"{listening.address} {listening.port}"
+    return str(listening.kubeconfig.resolve())
 
 
 def _settings_socket(listening: Listening, policy: Policy) -> socket.socket | None:

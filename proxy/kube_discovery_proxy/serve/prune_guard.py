@@ -1,168 +1,141 @@
-"""The step that refuses the two deletes by which a version that goes would cost a live object.
+"""The step that holds a delete by which an upgrade would cost a live object.
 
-It remembers nothing, and asks the apiserver at each delete of Argo CD's. If a read fails, the
-delete passes. docs/prune-guard.md has the rules and their reasons.
+It asks the apiserver at each such delete, and lets none pass that it could not judge.
 """
 
 import asyncio
-import shlex
-from contextlib import suppress
-from dataclasses import dataclass
-from urllib.parse import quote
+import time
 
-import msgspec
-
-from kube_discovery_proxy import NAME
-from kube_discovery_proxy.apis.crds import Crd
-from kube_discovery_proxy.apis.names import Api, Kind, api_version
-from kube_discovery_proxy.errors import StatusError, UpstreamError
-from kube_discovery_proxy.gitops import listing, pruning
-from kube_discovery_proxy.gitops.applications import AnyApplication, Application, Renderer
-from kube_discovery_proxy.gitops.pruning import RefusedDelete, Written
-from kube_discovery_proxy.kube import discovery, lists
-from kube_discovery_proxy.kube.client import Answer, body_of, own_headers
-from kube_discovery_proxy.kube.discovery import UnreadableError, group_path
-from kube_discovery_proxy.kube.metadata import object_name
-from kube_discovery_proxy.policy.client import Client
+from kube_discovery_proxy.errors import StatusError
+from kube_discovery_proxy.gitops.guard.deletes import (
+    Allow,
+    CannotTell,
+    Decision,
+    Deleter,
+    GuardRule,
+    Refuse,
+    RefusedDelete,
+    Target,
+)
+from kube_discovery_proxy.kube.client import AsCaller
+from kube_discovery_proxy.serve.cluster.holds import Wanted
 from kube_discovery_proxy.serve.cluster.state import Cluster
-from kube_discovery_proxy.serve.filtering import client_of, identity_of
+from kube_discovery_proxy.serve.filtering import identity_of
+from kube_discovery_proxy.serve.guard import crds, reading
+from kube_discovery_proxy.serve.guard.prunes import Prunes
+from kube_discovery_proxy.serve.identity import Identity
 from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.text import clip
 from kube_discovery_proxy.traffic.request import RequestInfo
 
-# For all the reads of one delete.
-PATIENCE_SECONDS = 60
+# For all the reads of one delete, and its wait for a turn.
+PATIENCE_SECONDS = 40
+# With more, the reads for a large prune overflow the apiserver's queue for this user.
+CONCURRENT_CHECKS = 16
 
-_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
-_CRDS = "apiextensions.k8s.io", "customresourcedefinitions"
+_TRY_AGAIN = (
+    "Nothing was deleted, and it is safe to try again. If this lasts, repair what the error names, "
+    "or delete the object with kubectl or in Argo CD's UI."
+)
 
 
-class _Object(msgspec.Struct):
-    metadata: Written
-
-
-@dataclass(frozen=True)
 class PruneGuard:
-    cluster: Cluster
+    def __init__(self, cluster: Cluster, identity: Identity) -> None:
+        self._cluster = cluster
+        self._identity = identity
+        self._prunes = Prunes(cluster)
+        self._object_turns = asyncio.Semaphore(CONCURRENT_CHECKS)
+        # A CRD may wait for the prunes of its objects, and so must not take their turns.
+        self._crd_turns = asyncio.Semaphore(CONCURRENT_CHECKS)
 
     def concerns(self, info: RequestInfo, request: Request) -> bool:
-        """Whether Argo CD deletes one object, outside the core group, and the guard is on."""
-        if info.verb != "delete" or not (info.api and info.api.group) or info.subresource:
-            return False
-        policy = self.cluster.view.policy
-        is_on = policy.prune_guard and policy.filters
-        return is_on and client_of(request.headers) is Client.ARGO_CD
+        return info.verb == "delete" and self._guarded(info, request) is not None
 
     async def check(self, info: RequestInfo, request: Request) -> None:
-        """Raise a 403 for such a delete. After a 409 or a 422, Force would delete all the same."""
-        if not ((api := info.api) and self.concerns(info, request)):
+        """Raise a 403 for a delete that would lose an object, and a 503 if that is not known.
+
+        It is never a 404, which a caller takes for a finished delete.
+        """
+        guarded = self._guarded(info, request)
+        if guarded is None:
             return
-        refused = None
-        with suppress(UpstreamError, UnreadableError, TimeoutError):
+        deleter, target = guarded
+        decision, wanted = await self._decide_in_time(deleter, target, request)
+        holds = self._cluster.holds
+        match decision:
+            case Allow():
+                holds.end(target)
+            case Refuse():
+                refused = _refused(target, decision)
+                holds.announce(refused)
+                holds.add(target, refused, wanted)
+                raise StatusError(403, f"refused by pruneGuard: {_text(refused)}")
+            case CannotTell():
+                refused = _undecided(target, decision, wanted)
+                holds.announce(refused)
+                if self._identity.is_accepted(request.headers):  # A stranger blocks no report.
+                    holds.add(target, refused, wanted)
+                raise StatusError(503, f"held by pruneGuard: {_text(refused)}", retry=True)
+
+    def _guarded(self, info: RequestInfo, request: Request) -> tuple[Deleter, Target] | None:
+        """Say who deletes what, if the guard has a rule for that."""
+        if info.verb != "delete" or not (info.api and info.api.group) or info.subresource:
+            return None
+        deleter = Deleter.of(request.headers.get("User-Agent"))
+        if deleter is None or not self._cluster.view.policy.prune_guard:
+            return None
+        target = Target(info.api, info.namespace, info.name)
+        return (deleter, target) if deleter is Deleter.ARGO_CD or target.is_crd else None
+
+    async def _decide_in_time(
+        self, deleter: Deleter, target: Target, request: Request
+    ) -> tuple[Decision, Wanted | None]:
+        try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                rule = self._crd if api[::2] == _CRDS else self._prune
-                refused = await rule(api, info, request)
-        if refused:
-            self.cluster.notices.delete_refused(refused)
-            self.cluster.metrics.refused_deletes.labels(refused.rule).inc()
-            raise StatusError(403, f"refused by pruneGuard: {refused.message} {refused.next_step}")
+                return await self._decide(deleter, target, request)
+        except reading.READ_ERRORS as error:
+            return CannotTell(f"how it was written ({error})"), None
+        except TimeoutError:
+            return CannotTell(f"anything of it in {PATIENCE_SECONDS} s"), None
 
-    async def _prune(self, api: Api, info: RequestInfo, request: Request) -> RefusedDelete | None:
-        """Keep an object that a chart may have stopped rendering because its version has gone."""
-        answer = await self._read(_path(api, info), request, _METADATA)
-        written: Written = discovery.parse(body_of(answer), _Object).metadata
-        old, new = written.api_version, api_version(api.group, api.version)
-        if old in ("", new) or written.is_deleted_to_be_made_again:
-            return None
-        if old != pruning.ERASED and await self._is_served(old, api.resource, request):
-            return None
-        owner = await self._owner(written, info)
-        if (
-            not owner
-            or owner.metadata.deletion_timestamp
-            or not await self._may_render_chart(owner)
-        ):
-            return None
-        what, name = f"{api.resource}.{api.group}", object_name(info.namespace, info.name)
-        where = [f"--namespace={info.namespace}"] * bool(info.namespace)
-        old = "a version" if old == pruning.ERASED else clip(old)
-        return RefusedDelete(
-            "prune",
-            clip(str(api)),
-            clip(name),
-            owner.title,
-            f"{owner.title} last wrote {clip(what)} {clip(name)} in {old}, which is no longer "
-            "served, and a chart that tests for that version stops rendering it.",
-            f"To keep it, have the chart render {clip(new)}. To let it go, run "
-            f"`{clip(shlex.join(['kubectl', 'delete', *where, f'{what}/{info.name}']), 800)}` on "
-            "that cluster, or delete the Application.",
-        )
-
-    async def _crd(self, api: Api, info: RequestInfo, request: Request) -> RefusedDelete | None:
-        """Keep a CRD of which another Application has objects, since they would go with it."""
-        crd: Crd = discovery.parse(body_of(await self._read(_path(api, info), request)), Crd)
-        users: list[str] = []
-
-        def take(items: list[AnyApplication], remaining: int) -> None:
-            for item in filter(self._is_here, items):
-                objects = {(kind[::2], name) for kind, _, name in item.objects()}
-                has_crd = ((api.group, "CustomResourceDefinition"), info.name) in objects
-                if not has_crd and any(kind == crd.kind("")[::2] for kind, _ in objects):
-                    users.append(item.title)
-
-        await listing.list_type(self.cluster.applications.upstream, listing.ARGO_CD, take)
-        if not users:
-            return None
-        return RefusedDelete(
-            "crd",
-            clip(str(api)),
-            clip(info.name),
-            min(users),
-            f"To delete the CRD {clip(info.name)} would delete the objects of {min(users)}.",
-            "Sync the CRD without Force=true, to see why the apiserver refuses it. If it drops a "
-            f"stored version, first run `{NAME} migrate crds --write {clip(info.name)}`. "
-            "If the CRD is to go, first take its objects out of the Applications.",
-        )
-
-    async def _is_served(self, version: str, resource: str, request: Request) -> bool:
-        group, name, _ = Kind.of(version, "")
-        answer = await self._read(f"{group_path(group)}/{quote(name, safe='')}", request)
-        return answer.status != 404 and resource in discovery.read_resources(body_of(answer))
-
-    async def _owner(self, written: Written, info: RequestInfo) -> Application | None:
-        """Find the Application that tracks an object. If only a label says so, it must list it."""
-        for namespace, name in written.applications:
-            found: list[AnyApplication] = []
-            await listing.list_type(
-                self.cluster.applications.upstream,
-                listing.ARGO_CD,
-                lambda items, _, found=found: found.extend(items),  # type: ignore[misc]
-                namespace,
-                query={"fieldSelector": f"metadata.name={name}"},
-            )
-            for item in found:
-                own_namespace = item.settings_namespace == item.metadata.namespace
-                lists_it = any(o[1:] == (info.namespace, info.name) for o in item.objects())
-                is_named = (namespace or own_namespace) and (lists_it or written.is_annotated)
-                if isinstance(item, Application) and is_named and self._is_here(item):
-                    return item
-        return None
-
-    async def _may_render_chart(self, item: Application) -> bool:
-        if item.renderer is Renderer.KUSTOMIZE:
-            hub = self.cluster.applications.upstream
-            return not await listing.without_helm(hub, [item.settings_namespace])
-        return item.renderer is Renderer.CHART
-
-    def _is_here(self, item: AnyApplication) -> bool:
-        return self.cluster.names.holds(item.destination) is not False
-
-    async def _read(self, path: str, request: Request, accept: str = "application/json") -> Answer:
-        """Read as the caller, and under the proxy's own `User-Agent`."""
-        headers = identity_of(request.headers)
-        headers.update(own_headers(accept))
-        return await self.cluster.upstream.read(path, headers, as_proxy=request.as_proxy)
+    async def _decide(
+        self, deleter: Deleter, target: Target, request: Request
+    ) -> tuple[Decision, Wanted | None]:
+        asked_at = time.monotonic()
+        caller = AsCaller(self._cluster.upstream, identity_of(request.headers), request.as_proxy)
+        if target.is_crd:
+            async with self._crd_turns:
+                return await crds.decide(self._cluster, caller, deleter, target.name, asked_at)
+        async with self._object_turns:
+            written = await reading.read_metadata(caller, target)
+        if written is None:
+            return Allow(), None
+        return await self._prunes.decide(target, written, asked_at)
 
 
-def _path(api: Api, info: RequestInfo) -> str:
-    return f"{lists.path_of(*api, info.namespace)}/{quote(info.name, safe='')}"
+def _refused(target: Target, refusal: Refuse) -> RefusedDelete:
+    return RefusedDelete(
+        rule=GuardRule.CRD if target.is_crd else GuardRule.PRUNE,
+        api=clip(str(target.api)),
+        object=clip(target.title),
+        application=refusal.application,
+        message=refusal.message,
+        next_step=refusal.next_step,
+    )
+
+
+def _undecided(target: Target, unknown: CannotTell, wanted: Wanted | None) -> RefusedDelete:
+    what = f"{clip(f'{target.api.resource}.{target.api.group}')} {clip(target.title)}"
+    question = clip(unknown.question, 600)
+    return RefusedDelete(
+        rule=GuardRule.CANNOT_TELL,
+        api=clip(str(target.api)),
+        object=clip(target.title),
+        application=f"Application {wanted.namespace}/{wanted.name}" if wanted else "",
+        message=f"The delete of {what} could not be judged: the guard cannot tell {question}.",
+        next_step=_TRY_AGAIN,
+    )
+
+
+def _text(refused: RefusedDelete) -> str:
+    return f"{refused.message} {refused.next_step}"

@@ -16,9 +16,9 @@ from kube_discovery_proxy.serve.filtering import client_of
 from kube_discovery_proxy.serve.identity import Identity
 from kube_discovery_proxy.serve.reply import Reply
 from kube_discovery_proxy.text import clip
-from kube_discovery_proxy.traffic import report
+from kube_discovery_proxy.traffic import ledger
 from kube_discovery_proxy.traffic.flagging import Flag
-from kube_discovery_proxy.traffic.report import Caller
+from kube_discovery_proxy.traffic.ledger import Caller
 from kube_discovery_proxy.traffic.request import RequestInfo
 
 
@@ -27,6 +27,8 @@ class Recorder:
         self._cluster = cluster
         self._identity = identity
         self._metrics = cluster.metrics
+        # Whether an API has been flagged for the first time, and that may not be saved yet.
+        self._has_news = False
 
     def relayed(
         self, info: RequestInfo, asked: Headers, view: PolicyView, reply: Reply
@@ -39,7 +41,7 @@ class Recorder:
         except Exception:
             reply.close()
             raise
-        return reply
+        return self._once_saved(reply) if self._has_news else reply
 
     def failed(
         self,
@@ -74,7 +76,26 @@ class Recorder:
         except BaseException:
             reply.close()
             raise
+        return await self._once_saved(reply)
+
+    async def _once_saved(self, reply: Reply) -> Reply:
+        """Hold a reply until the first call to its API is on disk, so that no kill can lose it."""
+        self._has_news = False
+        try:
+            await self._cluster.record.news_saved()
+        except BaseException:
+            reply.close()
+            raise
         return reply
+
+    def _count(self, api: Api, info: RequestInfo, flag: Flag, caller: Caller) -> None:
+        record = self._cluster.record
+        apis_before = len(record.ledger.tallies)
+        record.ledger.record(api, info, flag, caller, time.time())
+        record.has_changed = True
+        if len(record.ledger.tallies) > apis_before:
+            record.save_news()
+            self._has_news = True
 
     def answered(
         self,
@@ -95,7 +116,7 @@ class Recorder:
             return
         read = info.verb in ("get", "list", "watch")
         warned = self._cluster.hear(info.api, warnings, read=read, success=code < 300)
-        audit_id, counted = answered.get("Audit-Id"), report.counts(code, warned=warned)
+        audit_id, counted = answered.get("Audit-Id"), ledger.counts(code, warned=warned)
         flag = self.flagged(info, asked, code, audit_id=audit_id, view=view, counted=counted)
         if flag and not warned:
             answered.add("Warning", warning.header(f"{flag.message} ({NAME})"))
@@ -123,7 +144,7 @@ class Recorder:
         )
         caller = Caller(self._identity.user(asked), clip(asked.get("User-Agent")))
         if counted:
-            self._cluster.ledger.record(api, info, flag, caller, time.time())
+            self._count(api, info, flag, caller)
             self._metrics.flagged(api, info, flag, caller.user_agent)
         self._cluster.log.warning(
             "flagged_request",

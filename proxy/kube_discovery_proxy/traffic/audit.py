@@ -17,11 +17,12 @@ from kube_discovery_proxy.coverage import Gap, GapCause, Source
 from kube_discovery_proxy.policy import unjudged
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.text import clip
-from kube_discovery_proxy.traffic import flagging, report
+from kube_discovery_proxy.traffic import flagging, ledger
 from kube_discovery_proxy.traffic.audit_events import AuditedRequest
 from kube_discovery_proxy.traffic.flagging import Flag, Status
+from kube_discovery_proxy.traffic.ledger import Caller, Ledger
 from kube_discovery_proxy.traffic.own_log import Line
-from kube_discovery_proxy.traffic.report import Caller, Ledger, Report
+from kube_discovery_proxy.traffic.report import Report
 
 SCOPE = "This covers only what the audit policy recorded, and only the time that the log spans."
 # A request is known again for at least this many flagged requests after it. About 35 MiB.
@@ -80,7 +81,7 @@ class AuditLedger:
         if request.code is None and len(self._unanswered) < REMEMBERED_REQUESTS // 10:
             self._unanswered[key] = request, flag
         else:
-            self._count(key, request, flag, report.counts(request.code or 0, warned=deprecated))
+            self._count(key, request, flag, ledger.counts(request.code or 0, warned=deprecated))
 
     def add_own(self, line: Line) -> None:
         """Take in a line of the proxy's own log, which has only the requests that were flagged."""
@@ -110,7 +111,7 @@ class AuditLedger:
                 replacement=flag.replacement or clip(line.replacement),
             )
             request = AuditedRequest(line, info, line.caller, line.code, {}, line.time.timestamp())
-            self._count(hash(line), request, flag, denied or report.counts(line.code, warned=False))
+            self._count(hash(line), request, flag, denied or ledger.counts(line.code, warned=False))
 
     def _spans(self, moment: float | None) -> None:
         if moment is not None:
@@ -134,7 +135,7 @@ class AuditLedger:
         ] * self._has_dropped
         return msgspec.structs.replace(
             summed,
-            scope=SCOPE if self._is_audit_log else report.SCOPE,
+            scope=SCOPE if self._is_audit_log else ledger.SCOPE,
             coverage=summed.coverage.with_gaps(*gaps, *own, *self._unknown_removals()),
             remote_cluster=clip(self._title),
             remote_clusters=[
@@ -168,6 +169,6 @@ class AuditLedger:
 def _shows_reads(request: AuditedRequest) -> bool:
     """Whether a log that has this request would have a sweep too. An exec is a GET, but no read."""
     info = request.info
-    if request.without_reads or info.verb not in report.READS or info.subresource:
+    if request.without_reads or info.verb not in ledger.READS or info.subresource:
         return False
     return info.api.resource not in _ALWAYS_AUDITED if info.api else info.verb != "get"

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct, field
 
 from kube_discovery_proxy.apis.names import Api
-from kube_discovery_proxy.traffic.report import Caller
+from kube_discovery_proxy.traffic.ledger import Caller
 from kube_discovery_proxy.traffic.request import RequestInfo, classify
 
 # GKE has gRPC's codes for HTTP's.

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 
 from kube_discovery_proxy.apis.names import Api
-from kube_discovery_proxy.traffic.report import Caller
+from kube_discovery_proxy.traffic.ledger import Caller
 from kube_discovery_proxy.traffic.request import RequestInfo
 
 

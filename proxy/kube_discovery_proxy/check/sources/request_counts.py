@@ -12,7 +12,7 @@ from kube_discovery_proxy.check.findings import Evidence, Finding, Note, Place, 
 from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.kube.metadata import Metadata
 from kube_discovery_proxy.text import clip, count
-from kube_discovery_proxy.traffic.report import Caller
+from kube_discovery_proxy.traffic.ledger import Caller
 
 _LISTED = reading.Listed(
     "apiserver.openshift.io", "v1", "apirequestcounts", "request_counts", "which name other callers"

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 
 import msgspec
-from cachetools import LRUCache, TTLCache
+from cachetools import TTLCache
 from structlog.typing import FilteringBoundLogger
 
 from kube_discovery_proxy.apis.names import Api, Kind, api_version
-from kube_discovery_proxy.gitops.pruning import RefusedDelete
 from kube_discovery_proxy.policy import hiding_less
 from kube_discovery_proxy.policy.hiding_less import Notice, NoticeCause
 from kube_discovery_proxy.policy.stuck import Stuck
@@ -17,7 +16,6 @@ from kube_discovery_proxy.traffic.failing_list import FailingList
 
 # A list that has not failed for this long is no longer made. Argo CD repeats each one sooner.
 FAILING_SECONDS = 600
-MAX_REFUSED = 100
 
 
 class Notices:
@@ -27,8 +25,6 @@ class Notices:
         self._log = log
         # By API and namespace.
         self._failing: TTLCache[tuple[Api, str], FailingList] = TTLCache(4096, FAILING_SECONDS)
-        # The latest deletes that the prune guard has refused, by API and object.
-        self.refused: LRUCache[tuple[str, str], RefusedDelete] = LRUCache(MAX_REFUSED)
         # Those that no view knows of, and that hold until they are removed.
         self._lasting: list[Notice] = []
         self._twins: dict[Kind, str] = {}
@@ -71,10 +67,6 @@ class Notices:
         for each in applications:
             if each not in before:
                 self._log.error("application_stuck", **msgspec.to_builtins(each))
-
-    def delete_refused(self, refused: RefusedDelete) -> None:
-        self.refused[refused.api, refused.object] = refused
-        self._log.error("delete_refused", **msgspec.to_builtins(refused))
 
     @property
     def failing(self) -> list[FailingList]:

@@ -23,12 +23,15 @@ from kube_discovery_proxy.runtime.single_flight import SingleFlight
 from kube_discovery_proxy.runtime.supervise import supervise, wait_at_most
 from kube_discovery_proxy.serve.cluster.application_watch import ApplicationWatch
 from kube_discovery_proxy.serve.cluster.health import Health
+from kube_discovery_proxy.serve.cluster.holds import Holds
 from kube_discovery_proxy.serve.cluster.notices import Notices
+from kube_discovery_proxy.serve.cluster.owners import Owners
+from kube_discovery_proxy.serve.cluster.record import Record
 from kube_discovery_proxy.serve.cluster.warnings import Warnings
 from kube_discovery_proxy.serve.metrics import Metrics, Snapshot
 from kube_discovery_proxy.telemetry.logs import log
 from kube_discovery_proxy.traffic import flagging
-from kube_discovery_proxy.traffic.report import Ledger, Report
+from kube_discovery_proxy.traffic.report import Report
 
 # These readings only judge requests. Discovery answers never come from them.
 RELEASE_SECONDS = 15
@@ -55,7 +58,7 @@ class Cluster:
         endpoint: Endpoint,
         policy: Policy,
         metrics: Metrics,
-        ledger: Ledger,
+        record: Record,
         remote: Remote | None = None,
     ) -> None:
         self.title = remote.title if remote else ""
@@ -70,7 +73,8 @@ class Cluster:
         self.view = PolicyView(
             policy.for_cluster(self.names.in_rules), target=policy.target_version
         )
-        self.ledger = ledger
+        self.record = record
+        self.ledger = record.ledger
         # None until Argo CD has listed or watched something, and then whether that was a sweep.
         self.is_swept: bool | None = None
         self.health, self.warnings = Health(self.log, metrics), Warnings()
@@ -80,6 +84,8 @@ class Cluster:
         self.remote_reports: Callable[[], list[Report]] = list
         self.notices = Notices(self.log)
         self.metrics = metrics
+        self.owners: Owners = remote.hub.owners if remote else Owners(self.upstream)
+        self.holds = Holds(self.log, metrics, self.upstream, self.owners)
         # Set once discovery has been read, and keepInUse's scan has been tried.
         self.ready = asyncio.Event()
         # False from a bug in the loop that reads the cluster, until it has read it again.
@@ -102,6 +108,7 @@ class Cluster:
                     supervise("discovery", self._follow_readings, self.metrics.loop_failed)
                 )
                 tasks.create_task(self._keep_in_use())
+                tasks.create_task(supervise("holds", self.holds.follow, self.metrics.loop_failed))
         finally:
             await self.refresh.cancel()
 
@@ -178,7 +185,7 @@ class Cluster:
         return msgspec.structs.replace(
             report,
             hiding_less=self.notices.current,
-            refused_deletes=list(self.notices.refused.values()),
+            refused_deletes=self.holds.current,
             list_failing=self.notices.failing,
             stuck_applications=self.notices.stuck,
             remote_cluster=self.title,
@@ -219,9 +226,7 @@ class Cluster:
             )
             self._catalog_read_at = began
         if server != before:
-            # With `deny`, a target that moved on would refuse what a controller is still watching.
-            fixed = self.view.target if policy.denies else policy.target_version
-            self.view = replace(self.view, server=server, target=target_for(server, fixed))
+            self.view = replace(self.view, server=server, target=self._target(server))
             self.log.info("cluster_read", server=str(server), target=str(self.view.target))
             if before is None:
                 self.ledger.flag_again(self.flag)
@@ -229,11 +234,26 @@ class Cluster:
                 self.log.warning("rule_matches_nothing", rule=rule.text)
             for rule_warning in advice.warnings(policy, self.view.catalog):
                 self.log.warning("rule_warning", **rule_warning._asdict())
+        await self.record.news_saved()
         self._read_once.set()
         self.current, self.health.problem = True, None
         if self.ready.is_set():
             self.notices.update(self.view)
             self._find_stuck()
+
+    def _target(self, server: Release) -> Release:
+        """Choose the target. With `deny` the first one stays, over a restart too.
+
+        If it moved on after an upgrade, `deny` would refuse what nobody has prepared for.
+        """
+        policy = self.view.policy
+        fixed = None
+        if policy.denies and not policy.target_version:
+            fixed = self.record.deny_target or server.next()
+        if fixed != self.record.deny_target:
+            self.record.deny_target = fixed
+            self.record.save_news()
+        return target_for(server, policy.target_version or fixed)
 
     async def _follow_readings(self) -> None:
         failures = 0
@@ -297,6 +317,7 @@ class Cluster:
             self.notices.current,
             self.notices.stuck,
             self.notices.failing,
+            self.holds.current,
         )
 
     def _count(self, state: State) -> int:

@@ -185,7 +185,7 @@ class Fleet:
             metrics or Metrics(remote=True),
         )
         spoke = self._spokes[remote.secret] = Spoke(
-            remote, place, self._policy, self._authority, metrics, self._counts.ledger(_key(remote))
+            remote, place, self._policy, self._authority, metrics, self._counts.record(_key(remote))
         )
         self._metrics[title] = metrics
         self._running.add(task := start(spoke.run()))
@@ -219,7 +219,7 @@ class Fleet:
     def _unconnected(self, remote: RemoteCluster) -> Report:
         """Report on a covered cluster to which this controller has no connection."""
         return msgspec.structs.replace(
-            self._counts.ledger(_key(remote)).report(None, None, time.time()),
+            self._counts.record(_key(remote)).ledger.report(None, None, time.time()),
             remote_cluster=remote.title,
             has_applications=self._hub.has_applications(self._names(remote.secret)),
         )

@@ -16,6 +16,7 @@ from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.runtime.supervise import in_background
 from kube_discovery_proxy.serve import message
 from kube_discovery_proxy.serve.certificates import Authority
+from kube_discovery_proxy.serve.cluster.record import Record
 from kube_discovery_proxy.serve.cluster.state import Cluster, Remote
 from kube_discovery_proxy.serve.filtering import identity_of
 from kube_discovery_proxy.serve.front import Front
@@ -26,7 +27,6 @@ from kube_discovery_proxy.serve.proxy import DRAIN_SECONDS
 from kube_discovery_proxy.serve.remote import credentials
 from kube_discovery_proxy.serve.remote.credentials import Borrowed
 from kube_discovery_proxy.serve.reply import Reply
-from kube_discovery_proxy.traffic.report import Ledger
 
 
 def check(remote: RemoteCluster) -> None:
@@ -48,12 +48,12 @@ class Spoke:
         policy: Policy,
         authority: Authority,
         metrics: Metrics,
-        ledger: Ledger,
+        record: Record,
     ) -> None:
         http2 = place.hub.upstream.endpoint.http2
         endpoint, self._identity = credentials.reach(remote, http2=http2)
         self.remote = remote
-        self.cluster = Cluster(endpoint, policy, metrics, ledger, place)
+        self.cluster = Cluster(endpoint, policy, metrics, record, place)
         self.cluster.route = place.hub.route
         if isinstance(self._identity, Borrowed):
             self._identity.may_wait = lambda: self.cluster.view.server is not None

@@ -1,6 +1,6 @@
 import pytest
 
-from kube_discovery_proxy.gitops.pruning import ERASED, WRITTEN_AS, Written
+from kube_discovery_proxy.gitops.written import ERASED, WRITTEN_AS, Written
 
 APPLIED = {"kubectl.kubernetes.io/last-applied-configuration": '{"apiVersion": "a/applied"}'}
 
@@ -15,7 +15,7 @@ def entry(version, manager="argocd-controller", operation="Update", time="1"):
         (APPLIED, [entry("a/server", operation="Apply"), entry("a/later", time="2")], "a/server"),
         (APPLIED, [entry("a/patched")], "a/applied"),
         ({}, [entry("a/new", "argocd", time="2"), entry("a/old")], "a/new"),
-        ({}, [entry("a/other", "kubectl")], ""),
+        ({}, [entry("a/other", "kubectl")], ERASED),
         ({}, [], ERASED),
         (dict.fromkeys(APPLIED, "[]"), [entry("a/patched")], "a/patched"),
         ({WRITTEN_AS: "a/noted 1"}, [entry("a/moved", operation="Apply")], "a/noted"),

@@ -1,0 +1,106 @@
+"""The deletes that the prune guard is holding on one cluster.
+
+Argo CD gives up after a few tries, but the object is in danger until somebody acts. So a hold
+lasts until the delete passes, or until the cluster shows that it is no longer wanted.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+from cachetools import LRUCache
+from structlog.typing import FilteringBoundLogger
+
+from kube_discovery_proxy.gitops.guard.deletes import CRDS, GuardRule, RefusedDelete, Target
+from kube_discovery_proxy.gitops.guard.owner import ObjectKey
+from kube_discovery_proxy.kube.client import Upstream
+from kube_discovery_proxy.serve.cluster.owners import Owners
+from kube_discovery_proxy.serve.guard.reading import READ_ERRORS, read_metadata
+from kube_discovery_proxy.serve.metrics import Metrics
+
+# About 6 MiB of messages.
+MAX_HOLDS = 5000
+LOOK_SECONDS = 10
+# Nothing shows that Helm or Flux has stopped trying, so their holds end after this long.
+FORGET_SECONDS = 3600
+# Longer than Argo CD's longest wait between two tries.
+FORGET_UNDECIDED_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """An Application that wants a delete, and the object as its status names it."""
+
+    namespace: str
+    name: str
+    key: ObjectKey
+
+
+@dataclass(frozen=True)
+class _Hold:
+    target: Target
+    refused: RefusedDelete
+    wanted: Wanted | None
+    since: float = field(default_factory=time.monotonic)
+
+
+class Holds:
+    def __init__(
+        self, log: FilteringBoundLogger, metrics: Metrics, upstream: Upstream, owners: Owners
+    ) -> None:
+        self._log = log
+        self._metrics = metrics
+        self._upstream = upstream
+        self._owners = owners
+        self._holds: LRUCache[tuple[str, ...], _Hold] = LRUCache(MAX_HOLDS)
+
+    @property
+    def current(self) -> list[RefusedDelete]:
+        return [hold.refused for hold in self._holds.values()]
+
+    def announce(self, refused: RefusedDelete) -> None:
+        self._metrics.refused_deletes.labels(refused.rule).inc()
+        if refused.rule is GuardRule.CANNOT_TELL:
+            self._log.error("delete_undecided", **msgspec.to_builtins(refused))
+        else:
+            self._log.error("delete_refused", **msgspec.to_builtins(refused))
+
+    def add(self, target: Target, refused: RefusedDelete, wanted: Wanted | None) -> None:
+        """Begin a hold. A failed read does not replace a refusal, which says more."""
+        earlier = self._holds.get(_key(target))
+        is_refused = earlier and earlier.refused.rule is not GuardRule.CANNOT_TELL
+        if not (is_refused and refused.rule is GuardRule.CANNOT_TELL):
+            self._holds[_key(target)] = _Hold(target, refused, wanted)
+
+    def end(self, target: Target) -> None:
+        self._holds.pop(_key(target), None)
+
+    async def follow(self) -> None:
+        """End the holds that are no longer needed, until cancelled."""
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            now = time.monotonic()
+            for key, hold in list(self._holds.items()):
+                # A status may not show a sync that has only just begun.
+                if now - hold.since < LOOK_SECONDS:
+                    continue
+                with suppress(*READ_ERRORS):
+                    if not await self._lasts(hold, now) and self._holds.get(key) is hold:
+                        del self._holds[key]
+
+    async def _lasts(self, hold: _Hold, now: float) -> bool:
+        if hold.wanted:
+            owner = await self._owners.named(hold.wanted.namespace, hold.wanted.name, now)
+            return owner is not None and owner.still_deletes(hold.wanted.key)
+        if hold.refused.rule is GuardRule.CANNOT_TELL:
+            return now - hold.since < FORGET_UNDECIDED_SECONDS
+        if now - hold.since > FORGET_SECONDS:
+            return False
+        crd = await read_metadata(self._upstream, Target(CRDS, "", hold.target.name))
+        return crd is not None and not (crd.deletion_timestamp or crd.is_kept)
+
+
+def _key(target: Target) -> tuple[str, ...]:
+    return (target.api.group, target.api.resource, target.namespace, target.name)
