@@ -2,107 +2,33 @@
 
 import json
 import re
-from contextlib import ExitStack
 
 import pytest
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
-from tests.support.argo import GROUP, IN_CLUSTER, LATEST, OLDER, Calls, chart_files, installed
-from tests.support.clients import SHIPPED, cli, metric, report_of, shell
+from tests.support.argo import (
+    GROUP,
+    LATEST,
+    OLDER,
+    Calls,
+    chart_files,
+    installed,
+    service_account,
+)
+from tests.support.clients import SHIPPED, cli, documented, metric, report_of, shell
 from tests.support.fleet import SECRETS, by_token, cluster_secret
+from tests.support.gated import REFUSED, App, live_through_the_drop
 from tests.support.manifests import (
-    CRDS,
     OLD_INGRESS,
     backdate,
     config_map,
     crd,
     create,
-    custom,
     gated,
-    install,
 )
 from tests.support.marks import in_test_all
 
-REFUSED = "refused by pruneGuard"
-UNSERVED = {"name": "v1beta1", "served": False}
 METHODS = {"client": [], "server": ["ServerSideApply=true"], "replace": ["Replace=true"]}
-
-
-class App:
-    """An Application whose chart has a ConfigMap, and a Thing in a group of its own."""
-
-    def __init__(self, argo, name, cluster=None, namespace="argocd", removed=False):
-        self.argo, self.name, self.cluster = argo, name, cluster or argo.sandbox
-        self.group, self.removed = f"{name}.test", removed
-        self.path = f"{GROUP.replace('/argocd', f'/{namespace}')}/applications"
-
-    def thing(self, version="v1beta1", **annotations):
-        item = custom(f"{self.group}/{version}/Thing", "a", spec={"size": 1})
-        if annotations:  # an empty mapping would stay OutOfSync under server-side apply
-            item["metadata"]["annotations"] = annotations
-        return json.dumps(item, indent=1)
-
-    def render(self, *templates):
-        self.argo.push(chart_files(self.name, json.dumps(config_map(self.name)), *templates))
-
-    def add(self, template=None, options=(), destination=IN_CLUSTER, several=False):
-        install(self.cluster, self.group, "Thing", "v1", "v1beta1")
-        self.render(template or gated(f"{self.group}/v1beta1", self.thing()))
-        source = {"repoURL": self.argo.repository.as_uri(), "targetRevision": "main"}
-        sources = [source | {"path": self.name}, source | {"ref": "values"}]
-        policy = {"automated": {"prune": True, "selfHeal": True}, "syncOptions": list(options)}
-        spec = {"project": "default", "destination": {"namespace": "default", **destination}}
-        spec |= {"sources": sources} if several else {"source": sources[0]}
-        spec["syncPolicy"] = policy | {"retry": {"limit": 1, "backoff": {"duration": "1s"}}}
-        item = custom("argoproj.io/v1alpha1/Application", self.name, spec=spec)
-        item["metadata"]["finalizers"] = ["resources-finalizer.argocd.argoproj.io"]
-        create(self.argo.sandbox, self.path, item)
-        return self
-
-    def drop(self):
-        versions = crd(self.group, "Thing", "v1", *[UNSERVED] * (not self.removed))["spec"]
-        self.cluster.request("PATCH", f"{CRDS}/things.{self.group}", {"spec": versions})
-        self.cluster.apiserver.wait_for(lambda: self.uid("v1beta1") is None)
-
-    def uid(self, version="v1"):
-        path = f"/apis/{self.group}/{version}/namespaces/default/things/a"
-        status, body = self.cluster.request("GET", path)
-        return json.loads(body)["metadata"]["uid"] if status == 200 else None
-
-    def status(self):
-        return json.loads(self.argo.sandbox.request("GET", f"{self.path}/{self.name}")[1]).get(
-            "status", {}
-        )
-
-    def is_synced(self):
-        status = self.status()
-        phase = status.get("operationState", {}).get("phase")
-        return (status.get("sync", {}).get("status"), phase) == ("Synced", "Succeeded")
-
-    def refresh(self):
-        change = {"metadata": {"annotations": {"argocd.argoproj.io/refresh": "hard"}}}
-        self.argo.sandbox.request("PATCH", f"{self.path}/{self.name}", change)
-
-    def settled(self):
-        """Wait until the object is pruned, or the prune is refused. Gives its uid."""
-        self.argo.until(lambda: not self.uid() or REFUSED in json.dumps(self.status()), self.status)
-        return self.uid()
-
-
-def live_through_the_drop(argo, apps, start, meanwhile=lambda: None, **flags):
-    """Sync, drop the version, and start a new controller, as in a new pod. Gives the uids."""
-    with argo.controller(start(), **flags):
-        for app in apps:
-            argo.until(app.is_synced, app.status)
-    before = [app.uid() for app in apps]
-    meanwhile()
-    for app in apps:
-        app.drop()
-    controller = ExitStack()
-    controller.enter_context(argo.controller(start(), **flags))
-    for app in apps:
-        app.refresh()
-    return before, controller
 
 
 def every_kind_of_application(argo, prefix):
@@ -151,7 +77,7 @@ def test_a_gated_object_is_kept_and_each_way_out_works(serve, version):
         forget(apps)
 
         def start():
-            proxies.append(serve(cluster, SHIPPED))
+            proxies.append(serve(cluster, SHIPPED, kubeconfig=service_account(cluster)))
             return proxies[-1].kubeconfig
 
         apps = every_kind_of_application(argo, "guarded")
@@ -167,16 +93,44 @@ def test_a_gated_object_is_kept_and_each_way_out_works(serve, version):
             assert refused.keys() == {app.name for app in apps}
             assert metric(proxies[-1], "refused_deletes_total", rule="prune") >= len(apps)
 
-            mended, by_hand, deleted = apps[:3]
-            wanted = re.search(r"render \S+/(\w+)\.", refused[mended.name]["next_step"])[1]
-            mended.render(mended.thing(wanted))
-            shell(refused[by_hand.name]["next_step"].split("`")[1], cluster)
-            cluster.request("DELETE", f"{deleted.path}/{deleted.name}")
-            for app in (mended, by_hand):
-                app.refresh()
-                argo.until(lambda app=app: app.status()["sync"]["status"] == "Synced", app.status)
-            argo.until(lambda: not deleted.uid())
-            assert (mended.uid(), by_hand.uid()) == (before[0], None)
+            cli("report", "--url", proxies[-1].metrics_url, code=3)
+            for app in apps[:7]:
+                argo.refusal(app.name)
+            held = shell(documented("deployment.md", "pruneGuard"), cluster).stdout
+            assert all(f"argocd/{app.name}:" in held for app in apps[:7])
+
+            follow_each_way_out(argo, apps[:7], refused)
+            forget(apps[7:])
+            argo.until(lambda: not report_of(proxies[-1])["refused_deletes"])
+            assert [app.uid() for app in apps[:7]] == [*before[:3], None, None, None, None]
+
+
+def follow_each_way_out(argo, apps, refused):
+    """The first three keep their object, and the others let it go."""
+    repaired, unpruned, rest_by_hand, by_kubectl, deleted, annotated, chosen = apps
+    advice = {app: refused[app.name]["next_step"] for app in apps}
+
+    repaired.render(repaired.thing(re.search(r"render \S+/(\w+)\.", advice[repaired])[1]))
+    assert "set prune: false" in advice[unpruned]
+    argo.change(unpruned.name, {"spec": {"syncPolicy": {"automated": {"prune": False}}}})
+    argo.push({f"{unpruned.name}/templates/hotfix.json": config_map("hotfix")})
+    argo.refresh(unpruned.name)
+    argo.until(lambda: "hotfix" in argo.sandbox.kubectl("get", "configmaps").stdout)
+    shell(advice[by_kubectl].split("`")[1], argo.sandbox)
+    argo.sandbox.request("DELETE", f"{deleted.path}/{deleted.name}")
+    key, value = re.search(r"with (\S+): (\S+) and sync", advice[annotated]).groups()
+    argo.change(annotated.name, {"metadata": {"annotations": {key: value}}})
+    argo.sync_by_hand(annotated.name)
+    assert argo.sync_by_hand(chosen.name) == "Failed"
+    thing = {"group": chosen.group, "kind": "Thing", "namespace": "default", "name": "a"}
+    assert argo.sync_by_hand(chosen.name, thing) == "Succeeded"
+    argo.compare(rest_by_hand.name)
+    argo.change(rest_by_hand.name, {"spec": {"syncPolicy": {"automated": None}}})
+    assert argo.sync_by_hand(rest_by_hand.name, prune=False) == "Succeeded"
+    for app in (repaired, by_kubectl, annotated, chosen):
+        app.refresh()
+        argo.until(lambda app=app: app.status()["sync"]["status"] == "Synced", app.status)
+    argo.until(lambda: not deleted.uid())
 
 
 def test_what_is_wanted_goes_through(argo, serve):
@@ -222,11 +176,17 @@ def test_what_is_wanted_goes_through(argo, serve):
     assert proxy.events("delete_refused") == []
 
 
-def test_on_a_remote_cluster(argo, serve):
+def test_on_a_remote_cluster_and_with_a_mistake_in_the_policy(argo, serve, tmp_path):
     hub, covered = argo.sandbox, (SHIPPED, "--remote-cluster=*")
     with Sandbox("1.34.3") as spoke, spoke.garbage_collector(spoke.kubeconfig()):
-        create(hub, SECRETS, cluster_secret("spoke", spoke.url, by_token(spoke)))
+        token = json.loads(service_account(spoke).read_text())["users"][0]["user"]["token"]
+        config = by_token(spoke) | {"bearerToken": token}
+        create(hub, SECRETS, cluster_secret("spoke", spoke.url, config))
+        typo = tmp_path / "policy.yaml"
+        typo.write_text("mode: prefered\nremoteClusters: [spoke]")
+        mistaken = f"--config={typo}", "--observe-on-bad-policy"
         for name, start, route in (
+            ("far-typo", lambda: serve(hub, *mistaken).kubeconfig, {"context": "argocd-settings"}),
             ("far-control", lambda: hub.kubeconfig("direct"), {}),
             ("far", lambda: serve(hub, *covered).kubeconfig, {"context": "argocd-settings"}),
         ):

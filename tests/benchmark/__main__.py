@@ -6,7 +6,18 @@ import sys
 import sysconfig
 
 from kube_discovery_proxy.runtime import loop
-from tests.benchmark import argo, discovery, finding, fleet, http1, http2, memory, routes, table
+from tests.benchmark import (
+    argo,
+    discovery,
+    finding,
+    fleet,
+    guard,
+    http1,
+    http2,
+    memory,
+    routes,
+    table,
+)
 
 PARTS = [http2.small_requests, http2.large_list, http2.watches, http2.churn]
 PARTS += [http1.http1_requests, http1.http1_list, http1.http1_watches]
@@ -22,7 +33,7 @@ PARTS += [
     finding.fix_growth,
 ]
 PARTS += [fleet.secrets, argo.argo_start, argo.argo_start_with_new_crds, argo.hanging_webhook]
-PARTS += [argo.pruning]
+PARTS += [guard.pruning, guard.saving_counts]
 
 parts = {part.__name__: part for part in PARTS}
 if unknown := set(sys.argv[1:]) - set(parts):

@@ -5,14 +5,13 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import contextmanager, nullcontext
-from datetime import datetime
 from statistics import median
 
 from tests.benchmark import discovery, routes, table
 from tests.benchmark.routes import RELEASE
-from tests.support.argo import GROUP, Calls, installed
+from tests.support.argo import GROUP, installed
 from tests.support.clients import SHIPPED
-from tests.support.manifests import CRDS, config_map, crd, create, install
+from tests.support.manifests import CRDS, config_map, crd, create
 from tests.support.webhook import Webhook, widget
 
 ROUNDS = 5
@@ -111,35 +110,4 @@ async def hanging_webhook():
         None,
         recovery,
         15,
-    )
-
-
-async def pruning():
-    """Each object is custom, so that the guard reads it before its delete."""
-    path, seconds = "/apis/ex.io/v1/namespaces/default/widgets", defaultdict(list)
-    with installed(RELEASE) as argo:
-        cluster = argo.sandbox
-        install(cluster, "ex.io", "Widget", "v1")
-        for turn, flag in enumerate(["--no-prune-guard", "--prune-guard"] * 5):
-            name = f"app-{turn}"
-            argo.push({f"{name}/a.json": config_map(name)})
-            for n in range(1000):
-                item = widget(f"w{turn}-{n}", "v1", "ex.io")
-                tracking = f"{name}:ex.io/Widget:default/w{turn}-{n}"
-                item["metadata"]["annotations"] = {"argocd.argoproj.io/tracking-id": tracking}
-                create(cluster, f"{path}?fieldManager=argocd-controller", item)
-            with (
-                routes.proxy(cluster, SHIPPED, flag) as ours,
-                argo.controller(ours.process.kubeconfig, **CALM),
-            ):
-                calls = Calls(cluster)
-                argo.add(name)
-                while len(deletes := [e for e in calls.events() if e["verb"] == "delete"]) < 1000:
-                    time.sleep(3)
-            times = sorted(datetime.fromisoformat(each["stageTimestamp"]) for each in deletes)
-            seconds[flag].append((times[-1] - times[0]).total_seconds())
-            argo.forget(name)
-    off, on = (median(each) for each in seconds.values())
-    table.limited(
-        f"Pruning 1,000 objects in {on:.1f} s, as a multiple of no guard's", None, on / off, 1.2
     )

@@ -131,18 +131,32 @@ tests:
               summary: Argo CD cannot list x/v1/bs, so it syncs nothing.
               description: Run `kube-discovery-proxy report` for the error and what to do.
 
-  - name: a refused delete fires, and goes on firing after Argo CD has given up
+  - name: a held delete fires with its application, and one that soon passes does not
     interval: 1m
     input_series:
-      - series: kube_discovery_proxy_refused_deletes_total{namespace="argocd", rule="prune"}
-        values: 0x4 1x120
-      - series: kube_discovery_proxy_refused_deletes_total{namespace="argocd", rule="crd"}
-        values: 0x125
+      - series: kube_discovery_proxy_held_deletes{namespace="argocd", application="Application argocd/shop", rule="prune"}
+        values: 3x120
+      - series: kube_discovery_proxy_held_deletes{namespace="argocd", application="", rule="cannot_tell"}
+        values: _x119 1 1
     alert_rule_test:
       - eval_time: 2h
         alertname: KubeDiscoveryProxyDeleteRefused
         exp_alerts:
-          - exp_labels: {severity: warning, namespace: argocd, rule: prune}
+          - exp_labels: {severity: warning, namespace: argocd, application: Application argocd/shop, rule: prune}
             exp_annotations:
-              summary: The prune guard has kept Argo CD from deleting an object, so an Application cannot sync.
-              description: Run `kube-discovery-proxy report` for the object and each way out.
+              summary: The prune guard is holding a delete of Application argocd/shop.
+              description: The failed sync's message and `kube-discovery-proxy report` name the object and each way out.
+
+  - name: deny with no target fires
+    interval: 1m
+    input_series:
+      - series: kube_discovery_proxy_hiding_less{namespace="argocd", pod="a", cause="deny_off"}
+        values: 1x5
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: KubeDiscoveryProxyDenyOff
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: argocd, pod: a}
+            exp_annotations:
+              summary: The policy in a has deny and no targetVersion, so the proxy denies nothing.
+              description: Set targetVersion in the policy.

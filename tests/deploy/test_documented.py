@@ -81,6 +81,7 @@ def test_helm_stays_on_its_version_and_keeps_every_value(cluster, paste, tmp_pat
         before = rendered()
 
         paste(commands)
+        assert (tmp_path / "with-sidecar.json").stat().st_mode & 0o777 == 0o600
         version, controller = rendered()
         assert (version, controller["extraArgs"]) == ("7.0.0", ["--own"])
         assert all(controller[key][: len(own)] == own for key, own in OWN.items())

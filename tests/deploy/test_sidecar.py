@@ -136,6 +136,23 @@ def test_a_bad_policy_does_not_take_the_controller_down(clusters, tmp_path, name
             assert mistake in sidecar.output()
 
 
+@pytest.mark.parametrize(("target", "status"), [("", 200), ("1.22", 403)])
+def test_in_a_pod_deny_needs_a_target_that_cannot_move(clusters, tmp_path, target, status):
+    cluster = clusters["1.21.2"]
+    pod = Pod(render("sidecar", tmp_path), tmp_path / "pod", cluster)
+    pod.containers["discovery-proxy"]["env"] += [
+        {"name": "KUBE_DISCOVERY_PROXY_DENY", "value": "removed"},
+        {"name": "KUBE_DISCOVERY_PROXY_TARGET_VERSION", "value": target},
+    ]
+    pod.project(token := token_for(cluster, "their-own"))
+    pod.initialize()
+    with pod.start() as sidecar:
+        sidecar.wait_for(lambda: pod.probe("startupProbe") and "cluster_read" in sidecar.output())
+        path = "/apis/extensions/v1beta1/ingresses"
+        assert call(pod.in_cluster_kubeconfig(), "GET", path, token=token).status == status
+        assert ("deny_off" in sidecar.output()) == (not target)
+
+
 @pytest.mark.parametrize("mode", [None, "typo"])
 @pytest.mark.parametrize("name", INSTALLS)
 def test_one_step_opts_in_to_remote_clusters_and_a_bad_policy_keeps_the_route(
@@ -154,7 +171,7 @@ def test_one_step_opts_in_to_remote_clusters_and_a_bad_policy_keeps_the_route(
         sidecar.wait_for(lambda: pod.probe("startupProbe"))
         for flags in ([], ["--context=argocd-settings"]):
             cluster.kubectl(*flags, "get", "secrets", "-n=argocd", kubeconfig=kubeconfig)
-        assert ("no_remote_cluster" in sidecar.output()) is (mode is None)
+        assert "no_remote_cluster" in sidecar.output()  # so it has looked for some
     assert kubeconfig.read_text() == written
 
 

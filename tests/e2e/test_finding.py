@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from kube_discovery_proxy.check.release_record import MAX_RELEASE_BYTES
+from kube_discovery_proxy.gitops.release_record import MAX_RELEASE_BYTES
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support import audit
 from tests.support.clients import call, cli, cli_json

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from kube_discovery_proxy.check import release_record
+from kube_discovery_proxy.gitops import release_record
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from kube_discovery_proxy.sandbox.process import Process

@@ -24,7 +24,10 @@ GROUP = "/apis/argoproj.io/v1alpha1/namespaces/argocd"
 CORE = "/api/v1/namespaces/argocd"
 IN_CLUSTER = {"server": "https://kubernetes.default.svc"}
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+CONTROLLER = "system:serviceaccount:default:controller"
 REFRESH = "argocd.argoproj.io/refresh"
+# The repo server remembers a revision for a second.
+REVISION_CACHE_SECONDS = 1.5
 
 
 def argocd(version):
@@ -60,6 +63,20 @@ def installed(release, *others, version=LATEST):
 def _usage(version, component):
     env = {"ARGOCD_BINARY_NAME": f"argocd-{component}"}
     return subprocess.check_output([argocd(version), "--help"], env=env, text=True)
+
+
+def service_account(sandbox):
+    """A kubeconfig for `CONTROLLER`, whom the apiserver throttles, unlike an administrator."""
+    path = sandbox.kubeconfig("controller")
+    if not path.exists():
+        accounts = "/api/v1/namespaces/default/serviceaccounts"
+        create(sandbox, accounts, {"metadata": {"name": "controller"}})
+        role = "--clusterrole=cluster-admin"
+        sandbox.kubectl("create", "clusterrolebinding", "controller", role, f"--user={CONTROLLER}")
+        token = create(sandbox, f"{accounts}/controller/token", {"spec": {"audiences": []}})
+        text = sandbox.kubeconfig("direct").read_text()
+        path.write_text(text.replace(sandbox.tokens["direct"], token["status"]["token"]))
+    return path
 
 
 def chart_files(name, *templates):
@@ -128,17 +145,17 @@ class ArgoCd:
     @contextmanager
     def git_is_down(self):
         aside = self.repository.rename(self._folder / "aside")
-        time.sleep(1.5)  # the repo server remembers a revision for a second
+        time.sleep(REVISION_CACHE_SECONDS)
         try:
             yield
         finally:
             aside.rename(self.repository)
 
-    def add(self, *names, destination=IN_CLUSTER, namespace="default", cascade=False):
+    def add(self, *names, destination=IN_CLUSTER, namespace="default", cascade=False, retries=4):
         """An Application for each of these folders, with prune and self-heal."""
         for name in names:
             source = {"repoURL": self.repository.as_uri(), "targetRevision": "main", "path": name}
-            retry = {"limit": 4, "backoff": {"duration": "1s", "factor": 1}}
+            retry = {"limit": retries, "backoff": {"duration": "1s", "factor": 1}}
             spec = {
                 "project": "default",
                 "source": source,
@@ -181,6 +198,28 @@ class ArgoCd:
         self._patch(
             f"{GROUP}/applications/{name}", {"metadata": {"annotations": {REFRESH: "hard"}}}
         )
+
+    def change(self, name, change):
+        self._patch(f"{GROUP}/applications/{name}", change)
+
+    def sync_by_hand(self, name, *resources, prune=True):
+        """Start a sync as argocd-server does for the UI, and give the phase in which it ends."""
+        self.until(lambda: "operation" not in self.application(name), lambda: self._messages(name))
+        sync = {"revision": self.revision, "prune": prune, "resources": list(resources)}
+        operation = {"initiatedBy": {"username": "a person"}, "sync": sync}
+        self.change(name, {"operation": operation, "status": {"operationState": None}})
+        self.until(lambda: "operation" not in self.application(name), lambda: self._messages(name))
+        return self.status(name)["operationState"]["phase"]
+
+    def refusal(self, name):
+        """Wait until a sync has failed for the prune guard, and give what the UI shows."""
+
+        def message():
+            state = self.status(name).get("operationState", {})
+            is_refused = state.get("phase") == "Failed" and "by pruneGuard" in state["message"]
+            return is_refused and state["message"]
+
+        return self.until(message, lambda: self._messages(name))
 
     def compare(self, *names):
         """Have the controller render and compare these anew, and wait until it has."""

@@ -39,13 +39,17 @@ class Rig:
         await self.stop()
         await self.upstream.stop()
 
-    async def start(self, policy="", *, cluster=None, user=None, ready=True, **listening):
+    async def start(
+        self, policy="", *, cluster=None, user=None, ready=True, namespace="", **listening
+    ):
         self.kubeconfig = self.directory / "upstream.kubeconfig"
         cluster = {"server": self.upstream.url, "certificate-authority": "ca.crt"} | (cluster or {})
         user = {"token": UPSTREAM_TOKEN} if user is None else user
         self.kubeconfig.write_text(kubeconfig_text(cluster, user, "me"))
         listening = Listening(self.directory / "state", **listening)
-        endpoint = replace(kubeconfig.load([self.kubeconfig]), http2=listening.http2)
+        endpoint = replace(
+            kubeconfig.load([self.kubeconfig]), http2=listening.http2, namespace=namespace
+        )
         self.proxy = await self._proxy.enter_async_context(
             running(endpoint, served.policy(policy), listening, Metrics())
         )

@@ -2,8 +2,9 @@
 
 import json
 import re
+import time
 
-from tests.support.argo import GROUP
+from tests.support.argo import GROUP, REVISION_CACHE_SECONDS
 from tests.support.clients import cli, shell
 from tests.support.manifests import crd
 
@@ -73,6 +74,9 @@ class Follower:
                 argo.sync("crds", "shop")
         old = {f"crds/{path.name}": None for path in (argo.repository / "crds").iterdir()}
         argo.push(old | self._files(goal))
+        # Self-heal would otherwise apply the commit that Argo CD saw last, with the old CRDs.
+        time.sleep(REVISION_CACHE_SECONDS)
+        argo.refresh("crds")
         for command in due[5]:
             shell(command)
         argo.sync("crds", "shop")

@@ -73,6 +73,14 @@ spec:
             summary: "The policy in {{ $labels.pod }} has mistakes, so the proxy hides nothing."
             description: The policy_mistake events in its log name each one.
 
+        - alert: KubeDiscoveryProxyDenyOff
+          expr: max by (namespace, pod) (kube_discovery_proxy_hiding_less{cause="deny_off"}) == 1
+          labels:
+            severity: warning
+          annotations:
+            summary: "The policy in {{ $labels.pod }} has deny and no targetVersion, so the proxy denies nothing."
+            description: Set targetVersion in the policy.
+
         - alert: KubeDiscoveryProxyDown
           expr: up{job=~".*kube-discovery-proxy"} == 0 or absent(up{job=~".*kube-discovery-proxy"})
           for: 5m
@@ -83,11 +91,11 @@ spec:
             description: Look at the discovery-proxy container of the application controller's pod.
 
         - alert: KubeDiscoveryProxyDeleteRefused
-          # Argo CD gives up after a few tries, so this looks back for longer than those take.
-          expr: |
-            sum by (namespace, remote_cluster, rule) (increase(kube_discovery_proxy_refused_deletes_total[6h])) > 0
+          expr: max by (namespace, remote_cluster, application, rule) (kube_discovery_proxy_held_deletes) > 0
+          # A delete that passes at its next try fires nothing.
+          for: 2m
           labels:
             severity: warning
           annotations:
-            summary: The prune guard has kept Argo CD from deleting an object, so an Application cannot sync.
-            description: Run `kube-discovery-proxy report` for the object and each way out.
+            summary: 'The prune guard is holding a delete{{ with $labels.application }} of {{ . }}{{ end }}{{ with $labels.remote_cluster }} on {{ . }}{{ end }}.'
+            description: The failed sync's message and `kube-discovery-proxy report` name the object and each way out.
