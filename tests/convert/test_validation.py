@@ -7,6 +7,7 @@ from kube_discovery_proxy.convert import differences
 from kube_discovery_proxy.convert.validation import Schema
 
 OPEN = "type: object, x-kubernetes-preserve-unknown-fields: true"
+SET = "type: array, x-kubernetes-list-type: set"
 KEYED = "type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [k]"
 
 
@@ -39,6 +40,8 @@ def root(field):
             [{}, {"k": 1}],
             "a has the same item twice",
         ),
+        (f"{SET}, items: {{type: string}}", ["x", "y", "x"], "a has the same item twice"),
+        (f"{SET}, items: {{type: string}}", ["x", "y"], ""),
         ("x-kubernetes-int-or-string: true", "10%", ""),
         ("x-kubernetes-int-or-string: true", 1.5, "a must be integer or string"),
         ("type: integer", 3.0, ""),
