@@ -9,8 +9,8 @@ import hypothesis
 import pytest
 import structlog
 
-from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
+from kube_discovery_proxy.system import loop
 from tests.support.rig import Rig
 
 MIXES = ("h1-h1", "h1-h2", "h2-h1", "h2-h2")

@@ -15,8 +15,8 @@ from kube_discovery_proxy.apis import crds, vendors
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import api_version
 from kube_discovery_proxy.apis.vendors import VendorRemoval
-from kube_discovery_proxy.convert import differences
-from kube_discovery_proxy.manifests import crd_files
+from kube_discovery_proxy.rendering import crd_files
+from kube_discovery_proxy.schemas import differences
 
 TABLE = Path(vendors.__file__).with_name("vendors.tsv")
 

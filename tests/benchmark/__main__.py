@@ -5,7 +5,7 @@ import platform
 import sys
 import sysconfig
 
-from kube_discovery_proxy.runtime import loop
+from kube_discovery_proxy.system import loop
 from tests.benchmark import (
     argo,
     discovery,

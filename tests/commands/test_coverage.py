@@ -8,13 +8,14 @@ from hashlib import sha256
 
 import pytest
 
-from kube_discovery_proxy.check import inventory, plan
+from kube_discovery_proxy.check import plan
 from kube_discovery_proxy.check.invocation import Invocation
 from kube_discovery_proxy.commands import common
-from kube_discovery_proxy.commands.screen import progress
+from kube_discovery_proxy.inventory import cluster
 from kube_discovery_proxy.kube import client
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.kube.credentials import kubeconfig
+from kube_discovery_proxy.output.screen import progress
 from kube_discovery_proxy.policy import Policy
 from tests.support import planning
 from tests.support.clients import chart, cli, cli_json
@@ -60,7 +61,7 @@ async def planned(rig):
 
     async def planned():
         async with aclosing(Upstream(kubeconfig.load([rig.kubeconfig]))) as upstream:
-            read = await inventory.read(upstream, upstream, Policy(), Invocation(), progress)
+            read = await cluster.read(upstream, upstream, Policy(), Invocation(), progress)
             return await plan.make(read)
 
     return planned

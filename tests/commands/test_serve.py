@@ -16,7 +16,7 @@ import pytest
 
 from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
 from kube_discovery_proxy.sandbox.process import free_port
-from kube_discovery_proxy.telemetry.logs import MAX_QUEUED_LINES
+from kube_discovery_proxy.system.logs import MAX_QUEUED_LINES
 from tests.support import clients
 from tests.support.rig import UPSTREAM_TOKEN
 

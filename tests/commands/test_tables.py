@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from kube_discovery_proxy.commands import report_table
-from kube_discovery_proxy.commands.screen import Screen
+from kube_discovery_proxy.output import report_table
+from kube_discovery_proxy.output.screen import Screen
 from kube_discovery_proxy.traffic import flagging
 from kube_discovery_proxy.traffic.ledger import Caller, Ledger
 from kube_discovery_proxy.traffic.request import classify

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from kube_discovery_proxy.convert import differences
-from kube_discovery_proxy.convert.validation import Schema
+from kube_discovery_proxy.schemas import differences
+from kube_discovery_proxy.schemas.validation import Schema
 
 OPEN = "type: object, x-kubernetes-preserve-unknown-fields: true"
 SET = "type: array, x-kubernetes-list-type: set"

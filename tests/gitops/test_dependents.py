@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kube_discovery_proxy.check.applications import Applications
 from kube_discovery_proxy.gitops.applications import Application, HelmRelease
 from kube_discovery_proxy.gitops.dependents import Dependents
 from kube_discovery_proxy.gitops.destination import ClusterNames
+from kube_discovery_proxy.inventory.applications import Applications
 from kube_discovery_proxy.policy import hiding_less
 from tests.support import planning
 from tests.support.manifests import application, flux

@@ -13,7 +13,7 @@ from pathlib import Path
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox, kubeconfig_text
 from kube_discovery_proxy.sandbox.process import Process
-from kube_discovery_proxy.serve.certificates import Authority, new_key
+from kube_discovery_proxy.serve.listen.certificates import Authority, new_key
 from tests.pod.images import PAUSE
 from tests.support.clients import run
 

@@ -15,8 +15,8 @@ from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint, static_login
 from kube_discovery_proxy.policy import file as policyfile
 from kube_discovery_proxy.serve import state_folder
-from kube_discovery_proxy.serve.certificates import Authority
 from kube_discovery_proxy.serve.cluster import saved_counts
+from kube_discovery_proxy.serve.listen.certificates import Authority
 
 HERE = Path(__file__).parent
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from multidict import CIMultiDict
 
-from kube_discovery_proxy.runtime.headers import Headers
+from kube_discovery_proxy.wire.headers import Headers
 
 NAMES = st.sampled_from(["Accept", "accept", "Warning", "X-A"])
 VALUES = st.sampled_from(["", "a", "é", "\udcff"])

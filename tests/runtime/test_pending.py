@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from kube_discovery_proxy.runtime.pending import Pending
+from kube_discovery_proxy.wire.pending import Pending
 
 
 async def later(value):

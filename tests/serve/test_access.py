@@ -10,8 +10,8 @@ from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.kube.credentials import kubeconfig
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint, static_login
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
-from kube_discovery_proxy.serve import certificates
-from kube_discovery_proxy.serve.access import Listening, prepare
+from kube_discovery_proxy.serve.listen import certificates
+from kube_discovery_proxy.serve.listen.access import Listening, prepare
 
 ENDPOINT = Endpoint("https://127.0.0.1:1", static_login(), user="me", namespace="team")
 

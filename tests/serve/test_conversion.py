@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from kube_discovery_proxy.serve import conversion
+from kube_discovery_proxy.serve.steps import conversion
 from tests.support.clients import ARGO_CD
 from tests.support.guarded import written
 from tests.support.manifests import CRDS

@@ -10,10 +10,10 @@ import pytest
 from hyperframe import frame as frames
 
 from kube_discovery_proxy.kube import pool
-from kube_discovery_proxy.runtime import http1, http2
-from kube_discovery_proxy.serve.access import Auth
-from kube_discovery_proxy.serve.front import Front
-from kube_discovery_proxy.serve.recorder import Recorder
+from kube_discovery_proxy.serve.listen.access import Auth
+from kube_discovery_proxy.serve.listen.front import Front
+from kube_discovery_proxy.serve.steps.recorder import Recorder
+from kube_discovery_proxy.wire import http1, http2
 from tests.support import wire2
 from tests.support.wire import until
 

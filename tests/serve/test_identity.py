@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from kube_discovery_proxy.serve.access import Auth
+from kube_discovery_proxy.serve.listen.access import Auth
 from tests.support import served
 
 pytestmark = pytest.mark.protocols

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from kube_discovery_proxy.runtime import http1
+from kube_discovery_proxy.wire import http1
 
 pytestmark = pytest.mark.protocols("h1-h1", "h1-h2")
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from yarl import URL
 
-from kube_discovery_proxy.runtime import peers
+from kube_discovery_proxy.wire import peers
 from tests.support.clients import answers
 
 

@@ -8,10 +8,9 @@ import json
 import pytest
 
 from kube_discovery_proxy.kube import client
-from kube_discovery_proxy.serve import prune_guard
-from kube_discovery_proxy.serve.access import Auth
 from kube_discovery_proxy.serve.cluster import holds
-from kube_discovery_proxy.serve.guard import reading
+from kube_discovery_proxy.serve.listen.access import Auth
+from kube_discovery_proxy.serve.steps import guard_facts, prune_guard
 from tests.support import guarded, served
 from tests.support.clients import ARGO_CD
 from tests.support.guarded import FLUX_OWNED, FORCE, HELM_OWNED, owner, written
@@ -33,8 +32,8 @@ DELETED = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
 
 @pytest.fixture(autouse=True)
 def _little_patience(monkeypatch):
-    monkeypatch.setattr(reading, "SETTLE_SECONDS", 0.1)
-    monkeypatch.setattr(reading, "LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(guard_facts, "SETTLE_SECONDS", 0.1)
+    monkeypatch.setattr(guard_facts, "LOOK_SECONDS", 0.02)
     monkeypatch.setattr(holds, "LOOK_SECONDS", 0.05)
 
 
@@ -278,7 +277,7 @@ async def test_a_hold_lasts_until_the_application_no_longer_wants_the_delete(rig
 
 @pytest.mark.parametrize(("marks_late", "status"), [(True, 403), (False, 200)])
 async def test_with_force_it_waits_for_the_mark_of_a_prune(rig, monkeypatch, marks_late, status):
-    monkeypatch.setattr(reading, "SETTLE_SECONDS", 60 if marks_late else 0.1)
+    monkeypatch.setattr(guard_facts, "SETTLE_SECONDS", 60 if marks_late else 0.1)
     has_widget(rig, written(annotations=FORCE), marked=False)
     await rig.start()
     deleting = asyncio.create_task(delete(rig))

@@ -4,7 +4,7 @@ from yarl import URL
 
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
-from kube_discovery_proxy.serve import renewal
+from kube_discovery_proxy.serve.listen import renewal
 from tests.support.wire import until
 
 

@@ -8,14 +8,14 @@ import msgspec
 
 from kube_discovery_proxy.apis.crds import Crd
 from kube_discovery_proxy.check import plan
-from kube_discovery_proxy.check.applications import Applications
-from kube_discovery_proxy.check.inventory import Inventory
-from kube_discovery_proxy.commands import findings_table
-from kube_discovery_proxy.commands.screen import Screen
 from kube_discovery_proxy.gitops.applications import Application
 from kube_discovery_proxy.gitops.destination import ClusterNames
+from kube_discovery_proxy.inventory.applications import Applications
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.kube.client import Answer
-from kube_discovery_proxy.runtime.headers import Headers
+from kube_discovery_proxy.output import findings_table
+from kube_discovery_proxy.output.screen import Screen
+from kube_discovery_proxy.wire.headers import Headers
 
 URL = "https://cluster.example"
 

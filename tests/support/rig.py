@@ -10,7 +10,7 @@ from yarl import URL
 
 from kube_discovery_proxy.kube.credentials import kubeconfig, tls
 from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
-from kube_discovery_proxy.serve.access import Listening
+from kube_discovery_proxy.serve.listen.access import Listening
 from kube_discovery_proxy.serve.metrics import PREFIX, Metrics
 from kube_discovery_proxy.serve.proxy import running
 from tests.support import served, wire2

@@ -2,7 +2,7 @@ from contextlib import suppress
 
 import structlog
 
-from kube_discovery_proxy.telemetry import logs
+from kube_discovery_proxy.system import logs
 
 
 def passed(guard, events):

@@ -6,12 +6,12 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 from kube_discovery_proxy.apis.crds import Definition
-from kube_discovery_proxy.check import custom_objects
-from kube_discovery_proxy.convert.validation import UNKNOWN, Flaw, Schema
+from kube_discovery_proxy.inventory import custom_objects
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.kube.metadata import object_name
 from kube_discovery_proxy.manifests.draft import applied
 from kube_discovery_proxy.manifests.edits import Path, Remove
+from kube_discovery_proxy.schemas.validation import UNKNOWN, Flaw, Schema
 
 
 class LiveObject(NamedTuple):

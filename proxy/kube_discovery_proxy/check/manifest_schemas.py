@@ -3,12 +3,12 @@
 from functools import cache
 
 from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.check.findings import Place
-from kube_discovery_proxy.check.flaws import Flawed
 from kube_discovery_proxy.convert import vendors
-from kube_discovery_proxy.convert.validation import Schema
 from kube_discovery_proxy.convert.vendors import KnownCrds
+from kube_discovery_proxy.findings.finding import Place
+from kube_discovery_proxy.findings.flaws import Flawed
 from kube_discovery_proxy.manifests.objects import Object
+from kube_discovery_proxy.schemas.validation import Schema
 
 
 class ManifestJudge:

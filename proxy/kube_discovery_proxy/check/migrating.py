@@ -2,8 +2,8 @@
 
 from kube_discovery_proxy.apis.crds import Crd
 from kube_discovery_proxy.apis.lifecycle import parse_kind
-from kube_discovery_proxy.check import custom_objects
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.inventory import custom_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
 
 
 def commands(inventory: Inventory, crd: Crd) -> list[str]:

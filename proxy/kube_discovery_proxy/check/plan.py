@@ -9,9 +9,10 @@ from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import api_version
 from kube_discovery_proxy.apis.removals import Removal
 from kube_discovery_proxy.apis.rules import Rule
-from kube_discovery_proxy.check import asked, discovery_changes, sources
-from kube_discovery_proxy.check.findings import Finding, Problem, Result
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.check import sources
+from kube_discovery_proxy.findings import asked, discovery_changes
+from kube_discovery_proxy.findings.finding import Finding, Problem, Result
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.policy import Policy
 from kube_discovery_proxy.policy import file as policyfile
 from kube_discovery_proxy.text import count

@@ -6,10 +6,10 @@ from itertools import groupby
 from kube_discovery_proxy.apis import vendors
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.removals import Remover
-from kube_discovery_proxy.check import asked, uses
-from kube_discovery_proxy.check.files import FileReader, Occurrence
-from kube_discovery_proxy.check.findings import Note, Place, Result
 from kube_discovery_proxy.coverage import Source
+from kube_discovery_proxy.findings import asked, uses
+from kube_discovery_proxy.findings.finding import Note, Place, Result
+from kube_discovery_proxy.inventory.files import FileReader, Occurrence
 from kube_discovery_proxy.policy import unjudged
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.text import count

@@ -11,7 +11,7 @@ import click
 from kube_discovery_proxy import NAME, __version__
 from kube_discovery_proxy.commands.common import Exit
 from kube_discovery_proxy.errors import UserError
-from kube_discovery_proxy.runtime.imports import import_without
+from kube_discovery_proxy.system.imports import import_without
 from kube_discovery_proxy.text import printable
 
 # Each command, in the order in which an upgrade needs them, with its module and its line in --help.

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import click
 
-from kube_discovery_proxy.check import inventory
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.check.invocation import Invocation
 from kube_discovery_proxy.commands import connection
 from kube_discovery_proxy.commands.common import POLICY_FLAGS, Flags
-from kube_discovery_proxy.commands.screen import progress
+from kube_discovery_proxy.inventory import cluster
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.kube.credentials import kubeconfig, serviceaccount
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
+from kube_discovery_proxy.output.screen import progress
 from kube_discovery_proxy.policy import Policy
-from kube_discovery_proxy.runtime import yamlfile
+from kube_discovery_proxy.system import yamlfile
 
 # The flags that a printed command carries on, unless they are unset or have the value given here.
 _CARRIED: dict[str, object] = {
@@ -86,4 +86,4 @@ async def inventory_of(flags: Flags, policy: Policy) -> AsyncIterator[Inventory]
         if flags["hub_context"]:
             at_hub = connection.read_endpoint({**flags, "context": flags["hub_context"]})
             hub = await stack.enter_async_context(aclosing(Upstream(at_hub)))
-        yield await inventory.read(upstream, hub, policy, invocation, progress)
+        yield await cluster.read(upstream, hub, policy, invocation, progress)

@@ -21,7 +21,7 @@ from kube_discovery_proxy.gitops.destination import LOCAL_NAME, LOCAL_SERVER
 from kube_discovery_proxy.policy import Deny, Policy
 from kube_discovery_proxy.policy import file as policyfile
 from kube_discovery_proxy.policy.verdicts import PolicyView
-from kube_discovery_proxy.runtime import yamlfile
+from kube_discovery_proxy.system import yamlfile
 from kube_discovery_proxy.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -184,7 +184,7 @@ def read_policy(flags: Flags, warn: Callable[[str], object] = warn) -> Policy:
         releases = dict(map(upgrade.parse_release, flags["upgrade"]))
     except ValueError as error:
         raise UserError(f"--upgrade: {error}") from None
-    from kube_discovery_proxy.manifests import crd_files  # a sidecar has no use for its memory
+    from kube_discovery_proxy.rendering import crd_files  # a sidecar has no use for its memory
 
     definitions = crd_files.read(flags["crds"], has_release=bool(releases))
     return replace(policy, upgrade=Upgrade(definitions, releases))

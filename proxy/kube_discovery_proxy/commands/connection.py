@@ -20,8 +20,8 @@ from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.kube.credentials import kubeconfig, serviceaccount
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
 from kube_discovery_proxy.serve import state_folder
-from kube_discovery_proxy.serve.access import Auth, Listening
-from kube_discovery_proxy.telemetry import logs
+from kube_discovery_proxy.serve.listen.access import Auth, Listening
+from kube_discovery_proxy.system import logs
 
 _PORT = click.IntRange(0, 65535)
 

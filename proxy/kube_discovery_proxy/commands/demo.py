@@ -13,7 +13,7 @@ import click
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.commands import common
-from kube_discovery_proxy.commands.screen import Screen
+from kube_discovery_proxy.output.screen import Screen
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox, api_of, removed_release
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess

@@ -13,16 +13,17 @@ from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.check import scan as scanning
-from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.findings import Result
-from kube_discovery_proxy.commands import common, output, scan
-from kube_discovery_proxy.commands.screen import Screen
+from kube_discovery_proxy.commands import common, scan
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.coverage import Coverage
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Result
 from kube_discovery_proxy.fix import diff, writing
 from kube_discovery_proxy.fix.files import FileFixer, Fixes
+from kube_discovery_proxy.output import documents
+from kube_discovery_proxy.output.screen import Screen
 from kube_discovery_proxy.text import count
 
 
@@ -96,7 +97,7 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
         ]
         result = scanning.make(view, reader, left)
     if flags["output"] == "json":
-        output.dump(_document(fixer.result, result) | {"written": is_done}, "json")
+        documents.dump(_document(fixer.result, result) | {"written": is_done}, "json")
     else:
         allows = flags["allow_group_change"]
         _show(fixer.result, result.coverage, is_done=is_done, allows_group_change=allows)

@@ -7,23 +7,24 @@ from typing import Any
 
 import click
 
-from kube_discovery_proxy.check import owned_objects
-from kube_discovery_proxy.check.helm_releases import Revision
-from kube_discovery_proxy.check.inventory import Inventory
-from kube_discovery_proxy.commands import cluster, common, connection, output
-from kube_discovery_proxy.commands.markdown import screen_for
-from kube_discovery_proxy.commands.screen import Screen, progress, some
+from kube_discovery_proxy.commands import cluster, common, connection
 from kube_discovery_proxy.coverage import Coverage, Source
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.inventory import owned_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.inventory.helm_releases import Revision
 from kube_discovery_proxy.migrate import crds as crd_migration
 from kube_discovery_proxy.migrate import migration, owners, release_conversion, storing
 from kube_discovery_proxy.migrate import releases as release_migration
 from kube_discovery_proxy.migrate.crds import CrdMigration
 from kube_discovery_proxy.migrate.migration import Item, ItemState, Migration
 from kube_discovery_proxy.migrate.releases import ReleaseMigration
+from kube_discovery_proxy.output import documents
+from kube_discovery_proxy.output.markdown import screen_for
+from kube_discovery_proxy.output.screen import Screen, progress, some
 from kube_discovery_proxy.policy import unjudged
-from kube_discovery_proxy.runtime import loop
 from kube_discovery_proxy.serve import state_folder
+from kube_discovery_proxy.system import loop
 from kube_discovery_proxy.text import clip, count, printable, suggest
 
 Work = Callable[[Inventory, Path], Awaitable[list[Item]]]
@@ -175,7 +176,7 @@ def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[str]) -> 
     if screen := screen_for(flags["output"]):
         _show(screen, result, noun)
     else:
-        output.dump(result, flags["output"])
+        documents.dump(result, flags["output"])
     return common.exit_code_of(result, flags)
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from kube_discovery_proxy.check import plan as planning
-from kube_discovery_proxy.check.findings import Result
-from kube_discovery_proxy.commands import cluster, common, connection, findings_table, output
-from kube_discovery_proxy.commands.markdown import screen_for
+from kube_discovery_proxy.commands import cluster, common, connection
+from kube_discovery_proxy.findings.finding import Result
+from kube_discovery_proxy.output import documents, findings_table
+from kube_discovery_proxy.output.markdown import screen_for
 from kube_discovery_proxy.policy import advice
 from kube_discovery_proxy.policy import file as policyfile
-from kube_discovery_proxy.runtime import loop
+from kube_discovery_proxy.system import loop
 
 
 @click.command(
@@ -60,5 +61,5 @@ async def _plan(flags: common.Flags) -> Result:
         for sentence in (*(gap.sentence for gap in result.coverage.gaps), *mistakes):
             common.warn(sentence)
     else:
-        output.dump(result.document(), flags["output"])
+        documents.dump(result.document(), flags["output"])
     return result

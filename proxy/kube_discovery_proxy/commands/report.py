@@ -10,9 +10,10 @@ import click
 import msgspec
 from click.core import ParameterSource
 
-from kube_discovery_proxy.commands import common, output, report_table
-from kube_discovery_proxy.commands.markdown import screen_for
+from kube_discovery_proxy.commands import common
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.output import documents, report_table
+from kube_discovery_proxy.output.markdown import screen_for
 from kube_discovery_proxy.text import clip
 from kube_discovery_proxy.traffic import audit_logs
 from kube_discovery_proxy.traffic.report import Report
@@ -71,7 +72,7 @@ def show(result: Report, flags: common.Flags, *, stderr: bool = False) -> int:
     if screen := screen_for(flags["output"], stderr=stderr):
         report_table.show(screen, result)
     else:
-        output.dump(result, flags["output"], stderr=stderr)
+        documents.dump(result, flags["output"], stderr=stderr)
     return common.exit_code_of(result, flags)
 
 

@@ -20,10 +20,10 @@ from kube_discovery_proxy.errors import UpstreamError, UserError
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
 from kube_discovery_proxy.kube.credentials.execplugin import owns_terminal
 from kube_discovery_proxy.policy import Mode, Policy
-from kube_discovery_proxy.runtime import loop
-from kube_discovery_proxy.serve.access import Auth, Listening
+from kube_discovery_proxy.serve.listen.access import Auth, Listening
 from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.proxy import Proxy, running
+from kube_discovery_proxy.system import loop
 from kube_discovery_proxy.traffic.report import Report
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)

@@ -14,17 +14,19 @@ from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.crds import Definition
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.check import scan as scanning
-from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.files import STDIN, FileReader
-from kube_discovery_proxy.check.findings import Result
 from kube_discovery_proxy.check.manifest_schemas import ManifestJudge
-from kube_discovery_proxy.commands import common, findings_table, output
-from kube_discovery_proxy.commands.markdown import screen_for
+from kube_discovery_proxy.commands import common
 from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.coverage import Source
 from kube_discovery_proxy.errors import UserError
-from kube_discovery_proxy.manifests import crd_files, walk
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Result
+from kube_discovery_proxy.inventory.files import STDIN, FileReader
+from kube_discovery_proxy.manifests import walk
+from kube_discovery_proxy.output import documents, findings_table
+from kube_discovery_proxy.output.markdown import screen_for
 from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.rendering import crd_files
 
 _FIX = "`fix`, with the same arguments, prints a diff that rewrites them."
 
@@ -63,7 +65,7 @@ def scan(paths: tuple[str, ...], **flags: Any) -> int:
     if screen := screen_for(flags["output"]):
         findings_table.show(screen, result)
     else:
-        output.dump(result.document(), flags["output"])
+        documents.dump(result.document(), flags["output"])
     check_read(reader, result, flags)
     return common.exit_code_of(result, flags)
 

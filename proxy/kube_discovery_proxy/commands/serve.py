@@ -17,14 +17,14 @@ from kube_discovery_proxy.policy import Deny, Mode, Policy, hiding_less
 from kube_discovery_proxy.policy import file as policyfile
 from kube_discovery_proxy.policy.file import PolicyError
 from kube_discovery_proxy.policy.hiding_less import Notice
-from kube_discovery_proxy.runtime import loop
-from kube_discovery_proxy.runtime.supervise import in_background
-from kube_discovery_proxy.serve import access
-from kube_discovery_proxy.serve.access import Auth, Listening
+from kube_discovery_proxy.serve.listen import access
+from kube_discovery_proxy.serve.listen.access import Auth, Listening
 from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.proxy import Proxy, running
 from kube_discovery_proxy.serve.remote import port
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system import loop
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.supervise import in_background
 
 STILL_SERVING_SECONDS = 600
 

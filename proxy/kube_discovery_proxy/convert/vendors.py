@@ -18,10 +18,10 @@ from kube_discovery_proxy.apis.crds import Definition
 from kube_discovery_proxy.apis.names import Api, Kind, api_version
 from kube_discovery_proxy.apis.removals import Removal
 from kube_discovery_proxy.apis.upgrade import NO_UPGRADE, Upgrade
-from kube_discovery_proxy.convert import differences
-from kube_discovery_proxy.convert.validation import UNKNOWN, Flaw, Judged, Schema
 from kube_discovery_proxy.manifests.draft import applied
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
+from kube_discovery_proxy.schemas import differences
+from kube_discovery_proxy.schemas.validation import UNKNOWN, Flaw, Judged, Schema
 
 _NOTES = "see the vendor's upgrade notes"
 # Two schemas that an object must pass between. The old one may not be known.

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import yaml
 
-from kube_discovery_proxy.check.files import STDIN, ChartRender, FileReader, Occurrence
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.errors import UserError
@@ -20,12 +19,13 @@ from kube_discovery_proxy.fix.flux import FluxScope
 from kube_discovery_proxy.fix.holding import Holds
 from kube_discovery_proxy.fix.overlays import Overlays
 from kube_discovery_proxy.fix.writing import Rewrite
+from kube_discovery_proxy.inventory.files import STDIN, ChartRender, FileReader, Occurrence
 from kube_discovery_proxy.manifests import kustomization, splice, walk
 from kube_discovery_proxy.manifests.edits import Cursor, RefusedError
 from kube_discovery_proxy.manifests.mentions import Role
 from kube_discovery_proxy.manifests.objects import Object, Text
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
-from kube_discovery_proxy.runtime import yamlfile
+from kube_discovery_proxy.system import yamlfile
 
 _BY_HAND = "it names the old API in a form that cannot be edited safely; change it by hand"
 _UNPROVEN = (

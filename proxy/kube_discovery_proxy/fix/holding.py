@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.check.files import Occurrence
 from kube_discovery_proxy.convert.converting import Change
+from kube_discovery_proxy.inventory.files import Occurrence
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.mentions import Role
 from kube_discovery_proxy.manifests.pointers import Selector

@@ -10,15 +10,16 @@ from typing import Any
 import yaml
 
 from kube_discovery_proxy import NAME
-from kube_discovery_proxy.check.files import ChartRender
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.fix.writing import Rewrite
-from kube_discovery_proxy.manifests import rendering, splice
+from kube_discovery_proxy.inventory.files import ChartRender
+from kube_discovery_proxy.manifests import splice
 from kube_discovery_proxy.manifests.draft import applied
 from kube_discovery_proxy.manifests.edits import RefusedError
 from kube_discovery_proxy.manifests.objects import Text
-from kube_discovery_proxy.runtime.programs import ProgramError
+from kube_discovery_proxy.rendering import helm
+from kube_discovery_proxy.system.programs import ProgramError
 
 _ACTION = r"\{\{(?:-?\s*/\*.*?\*/\s*-?\}\}|(?:[^}]|\}(?!\}))*+\}\})"
 _ALONE = re.compile(rf"^(?:[ \t]*+{_ACTION})++[ \t\r]*$", re.MULTILINE | re.DOTALL)
@@ -138,10 +139,10 @@ def _proven(
         chart, values = render.chart.absolute(), render.values
         values = values and values._replace(files=tuple(str(chart / name) for name in values.files))
         try:
-            copy = rendering.copied(chart, Path(scratch, "chart"))
+            copy = helm.copied(chart, Path(scratch, "chart"))
             for name, (content, _) in drafts.items():
                 (copy / name).write_bytes(content)
-            after = rendering.render_folder(copy, goal.target, values)
+            after = helm.render_folder(copy, goal.target, values)
         except (OSError, ProgramError):
             alone = drafts.items() if len(drafts) > 1 else ()
             return {name for name, draft in alone if _proven(render, {name: draft}, goal)}

@@ -19,8 +19,8 @@ import msgspec
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.manifests.walk import files_in
-from kube_discovery_proxy.runtime import signals
-from kube_discovery_proxy.runtime.files import write_atomically
+from kube_discovery_proxy.system import signals
+from kube_discovery_proxy.system.files import write_atomically
 
 JOURNAL, _DRAFT = f".{NAME}-journal", f".{NAME}-draft-"
 

@@ -11,7 +11,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from kube_discovery_proxy.gitops import globs
-from kube_discovery_proxy.runtime import yamlfile
+from kube_discovery_proxy.system import yamlfile
 
 CONFIG_MAP = "argocd-cm"
 KEYS = ("resource.exclusions", "resource.inclusions", "resource.selectors")

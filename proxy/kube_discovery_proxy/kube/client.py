@@ -22,14 +22,14 @@ from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.kube.credentials.endpoint import Credential, Endpoint
 from kube_discovery_proxy.kube.discovery import UnreadableError
 from kube_discovery_proxy.kube.pool import Body, Exchange, HeldBody, Pool, Response
-from kube_discovery_proxy.runtime import http2
-from kube_discovery_proxy.runtime.headers import Headers
-from kube_discovery_proxy.runtime.http1 import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
-from kube_discovery_proxy.runtime.http1_client import drop_idle
-from kube_discovery_proxy.runtime.http2 import StreamError
-from kube_discovery_proxy.runtime.pending import Later, Pending
-from kube_discovery_proxy.runtime.single_flight import SingleFlight
+from kube_discovery_proxy.system.single_flight import SingleFlight
 from kube_discovery_proxy.text import clip
+from kube_discovery_proxy.wire import http2
+from kube_discovery_proxy.wire.headers import Headers
+from kube_discovery_proxy.wire.http1 import BUFFER_BYTES, MAX_HEAD_BYTES, MAX_HEADERS
+from kube_discovery_proxy.wire.http1_client import drop_idle
+from kube_discovery_proxy.wire.http2 import StreamError
+from kube_discovery_proxy.wire.pending import Later, Pending
 
 READS = frozenset({"GET", "HEAD"})
 # After gunzip. Discovery with 3,000 CRDs takes under 2 MiB.

@@ -9,8 +9,8 @@ from yarl import URL
 
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
-from kube_discovery_proxy.runtime.http1_client import SocksConnector
-from kube_discovery_proxy.runtime.sockets import keep_alive
+from kube_discovery_proxy.wire.http1_client import SocksConnector
+from kube_discovery_proxy.wire.sockets import keep_alive
 
 DIAL_SECONDS = 10
 # Under the apiserver's 90 s, so that it never closes a connection just as a write goes out.

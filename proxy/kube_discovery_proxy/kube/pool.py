@@ -12,16 +12,12 @@ from aiohttp.connector import Connection
 
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.kube.connector import DIAL_SECONDS, IDLE_SECONDS
-from kube_discovery_proxy.runtime import http2
-from kube_discovery_proxy.runtime.headers import Field, Headers
-from kube_discovery_proxy.runtime.http1_client import hand_over
-from kube_discovery_proxy.runtime.http2 import (
-    ClientConnection,
-    Stream,
-    StreamRefusedError,
-)
-from kube_discovery_proxy.runtime.pending import Later, Pending
-from kube_discovery_proxy.runtime.single_flight import start
+from kube_discovery_proxy.system.single_flight import start
+from kube_discovery_proxy.wire import http2
+from kube_discovery_proxy.wire.headers import Field, Headers
+from kube_discovery_proxy.wire.http1_client import hand_over
+from kube_discovery_proxy.wire.http2 import ClientConnection, Stream, StreamRefusedError
+from kube_discovery_proxy.wire.pending import Later, Pending
 
 # The apiserver's own limit. Where it allows more, this bounds what one lost connection takes.
 STREAMS_PER_CONNECTION = 100

@@ -19,7 +19,7 @@ from kube_discovery_proxy.apis import lifecycle, vendors
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.manifests.objects import Text
-from kube_discovery_proxy.runtime import yamlfile
+from kube_discovery_proxy.system import yamlfile
 
 # How many lines apart the keys of one mapping may be, and how many characters on one line.
 MAX_LINES, MAX_WIDTH = 60, 300

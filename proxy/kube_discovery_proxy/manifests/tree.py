@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from kube_discovery_proxy.runtime import libyaml, yamlfile
+from kube_discovery_proxy.system import libyaml, yamlfile
 
 # A CRD's schema nests far deeper than a policy does.
 MAX_DEPTH = 200

@@ -11,8 +11,8 @@ from pathlib import Path
 from kube_discovery_proxy.coverage import Coverage, GapCause, Source
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.manifests import kustomization
-from kube_discovery_proxy.runtime import programs
-from kube_discovery_proxy.runtime.programs import ProgramError
+from kube_discovery_proxy.system import programs
+from kube_discovery_proxy.system.programs import ProgramError
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 # A file that is named is read as a manifest, unless it has one of these.

@@ -19,24 +19,25 @@ from kube_discovery_proxy.apis.crds import Crd, Definition
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import Kind, api_version
 from kube_discovery_proxy.apis.release import Release, reached
-from kube_discovery_proxy.check import custom_objects, live_objects, migrating
+from kube_discovery_proxy.check import live_objects, migrating
 from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call, forbidden
-from kube_discovery_proxy.check.custom_objects import CRDS, Owned
-from kube_discovery_proxy.check.findings import Finding
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.check.sources import managed_fields as owners
 from kube_discovery_proxy.check.sources import owner_references, stored_versions
-from kube_discovery_proxy.convert.validation import Schema
 from kube_discovery_proxy.coverage import Gap
 from kube_discovery_proxy.errors import UpstreamError
+from kube_discovery_proxy.findings.finding import Finding
 from kube_discovery_proxy.gitops.written import WRITTEN_AS
+from kube_discovery_proxy.inventory import custom_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.inventory.custom_objects import CRDS, Owned
 from kube_discovery_proxy.kube import lists, managed_fields
 from kube_discovery_proxy.kube.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.kube.metadata import object_name
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.migrate import migration, storing
 from kube_discovery_proxy.migrate.migration import MAX_PROBLEMS, Item, ItemState
-from kube_discovery_proxy.runtime.workers import for_each
+from kube_discovery_proxy.schemas.validation import Schema
+from kube_discovery_proxy.system.workers import for_each
 from kube_discovery_proxy.text import clip, count
 
 T = TypeVar("T")

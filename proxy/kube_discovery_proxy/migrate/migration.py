@@ -11,7 +11,7 @@ import msgspec
 
 from kube_discovery_proxy.coverage import Coverage, Outcome
 from kube_discovery_proxy.errors import UserError
-from kube_discovery_proxy.runtime.files import write_atomically
+from kube_discovery_proxy.system.files import write_atomically
 
 # After so many objects have failed, the rest would too.
 MAX_PROBLEMS = 50

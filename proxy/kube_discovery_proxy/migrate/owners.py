@@ -7,11 +7,11 @@ import msgspec
 
 from kube_discovery_proxy.apis.crds import Crd, rank
 from kube_discovery_proxy.apis.names import Api, Kind, api_version
-from kube_discovery_proxy.check import custom_objects, owned_objects
 from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call
-from kube_discovery_proxy.check.custom_objects import Owned
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.coverage import Gap
+from kube_discovery_proxy.inventory import custom_objects, owned_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.inventory.custom_objects import Owned
 from kube_discovery_proxy.kube import lists
 from kube_discovery_proxy.migrate.migration import MAX_PROBLEMS, Item, ItemState
 from kube_discovery_proxy.text import count

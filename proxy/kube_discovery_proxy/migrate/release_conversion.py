@@ -9,10 +9,10 @@ import yaml
 
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.check import uses
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.convert.vendors import KnownCrds
+from kube_discovery_proxy.findings import uses
 from kube_discovery_proxy.gitops import release_record
 from kube_discovery_proxy.gitops.release_record import RecordError
 from kube_discovery_proxy.manifests import quick_look, splice

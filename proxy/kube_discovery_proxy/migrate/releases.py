@@ -10,18 +10,18 @@ from urllib.parse import quote
 
 import msgspec
 
-from kube_discovery_proxy.check import custom_objects, helm_releases
 from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call, forbidden
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.errors import UpstreamError
+from kube_discovery_proxy.inventory import custom_objects, helm_releases
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.kube import lists
 from kube_discovery_proxy.kube.lists import ForbiddenError, GoneError
 from kube_discovery_proxy.manifests.edits import RefusedError
 from kube_discovery_proxy.migrate import migration
 from kube_discovery_proxy.migrate.migration import Item, ItemState
 from kube_discovery_proxy.migrate.release_conversion import RecordConverter, Regrouped
-from kube_discovery_proxy.runtime import signals
+from kube_discovery_proxy.system import signals
 from kube_discovery_proxy.text import count
 
 # Helm may write a record at any moment. Each start reads them all again.

@@ -6,15 +6,16 @@ from typing import Any
 from urllib.parse import quote
 
 from kube_discovery_proxy.apis.crds import Definition
-from kube_discovery_proxy.check import custom_objects, live_objects
+from kube_discovery_proxy.check import live_objects
 from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call, forbidden
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.check.live_objects import LiveObject
-from kube_discovery_proxy.convert.validation import UNKNOWN, Schema
+from kube_discovery_proxy.inventory import custom_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.kube.lists import ForbiddenError
 from kube_discovery_proxy.migrate import migration
 from kube_discovery_proxy.migrate.migration import MAX_PROBLEMS, Item, ItemState
+from kube_discovery_proxy.schemas.validation import UNKNOWN, Schema
 from kube_discovery_proxy.text import clip
 
 

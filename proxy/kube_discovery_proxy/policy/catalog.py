@@ -18,8 +18,8 @@ from kube_discovery_proxy.kube import discovery
 from kube_discovery_proxy.kube.client import Upstream, body_of, own_headers, retry_after
 from kube_discovery_proxy.kube.discovery import UnreadableError, group_path
 from kube_discovery_proxy.policy.verdicts import PolicyView
-from kube_discovery_proxy.runtime.headers import Headers
-from kube_discovery_proxy.runtime.single_flight import FreshFlights
+from kube_discovery_proxy.system.single_flight import FreshFlights
+from kube_discovery_proxy.wire.headers import Headers
 
 T = TypeVar("T")
 

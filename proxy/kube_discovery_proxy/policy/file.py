@@ -17,8 +17,8 @@ from kube_discovery_proxy.apis.removals import Removal
 from kube_discovery_proxy.apis.rules import Rule
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.policy import Policy
-from kube_discovery_proxy.runtime import yamlfile
-from kube_discovery_proxy.runtime.yamlfile import Reader
+from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system.yamlfile import Reader
 from kube_discovery_proxy.text import clip, suggest
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from kube_discovery_proxy.serve.certificates import PrivateKey, key_pem, new_key
+from kube_discovery_proxy.serve.listen.certificates import PrivateKey, key_pem, new_key
 
 _LOOPBACK = [x509.IPAddress(ipaddress.ip_address(ip)) for ip in ("127.0.0.1", "::1")]
 _NAME = "CN=sandbox CA"

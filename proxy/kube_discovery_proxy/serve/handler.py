@@ -12,22 +12,23 @@ from kube_discovery_proxy.errors import StatusError, UpstreamError
 from kube_discovery_proxy.kube.client import READS
 from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.policy.verdicts import PolicyView
-from kube_discovery_proxy.runtime.pending import Pending
-from kube_discovery_proxy.runtime.supervise import wait_at_most
-from kube_discovery_proxy.serve import message, secret_guard
+from kube_discovery_proxy.serve import message
 from kube_discovery_proxy.serve.cluster.state import Cluster
-from kube_discovery_proxy.serve.conversion import ConversionFallback
-from kube_discovery_proxy.serve.denial import Denial
-from kube_discovery_proxy.serve.filtering import Discovery, client_of
-from kube_discovery_proxy.serve.guard.cache_build import CacheBuild
-from kube_discovery_proxy.serve.identity import Identity
 from kube_discovery_proxy.serve.message import Request
-from kube_discovery_proxy.serve.prune_guard import PruneGuard
-from kube_discovery_proxy.serve.recorder import Recorder
-from kube_discovery_proxy.serve.relay import Relay
 from kube_discovery_proxy.serve.reply import Reply
-from kube_discovery_proxy.serve.tunnel import Tunnel
+from kube_discovery_proxy.serve.steps import secret_guard
+from kube_discovery_proxy.serve.steps.cache_build import CacheBuild
+from kube_discovery_proxy.serve.steps.conversion import ConversionFallback
+from kube_discovery_proxy.serve.steps.denial import Denial
+from kube_discovery_proxy.serve.steps.filtering import Discovery, client_of
+from kube_discovery_proxy.serve.steps.identity import Identity
+from kube_discovery_proxy.serve.steps.prune_guard import PruneGuard
+from kube_discovery_proxy.serve.steps.recorder import Recorder
+from kube_discovery_proxy.serve.steps.relay import Relay
+from kube_discovery_proxy.serve.steps.tunnel import Tunnel
+from kube_discovery_proxy.system.supervise import wait_at_most
 from kube_discovery_proxy.traffic.request import Document, RequestInfo, classify
+from kube_discovery_proxy.wire.pending import Pending
 
 # As nginx logs a caller who left before the response began. The request may still have arrived.
 CALLER_LEFT = 499

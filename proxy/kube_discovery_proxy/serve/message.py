@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from kube_discovery_proxy.errors import StatusError
 from kube_discovery_proxy.kube.pool import Body
-from kube_discovery_proxy.runtime.headers import Headers
 from kube_discovery_proxy.text import clip
+from kube_discovery_proxy.wire.headers import Headers
 
 # RFC 9110, 7.6.1: these describe one connection, not the message.
 _HOP_BY_HOP = frozenset(

@@ -12,18 +12,18 @@ from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint, is_loopback
 from kube_discovery_proxy.policy import Policy
-from kube_discovery_proxy.runtime.http1 import Listener
-from kube_discovery_proxy.runtime.sockets import bind
-from kube_discovery_proxy.runtime.supervise import in_background, supervise
-from kube_discovery_proxy.serve import access, probes, renewal
-from kube_discovery_proxy.serve.access import Access, Auth, Listening
 from kube_discovery_proxy.serve.cluster import saved_counts
 from kube_discovery_proxy.serve.cluster.saved_counts import SavedCounts
 from kube_discovery_proxy.serve.cluster.state import Cluster
-from kube_discovery_proxy.serve.front import Front
 from kube_discovery_proxy.serve.handler import Handler
+from kube_discovery_proxy.serve.listen import access, probes, renewal
+from kube_discovery_proxy.serve.listen.access import Access, Auth, Listening
+from kube_discovery_proxy.serve.listen.front import Front
 from kube_discovery_proxy.serve.metrics import Metrics
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.supervise import in_background, supervise
+from kube_discovery_proxy.wire.http1 import Listener
+from kube_discovery_proxy.wire.sockets import bind
 
 # With the sidecar's --shutdown-delay, this fits the 30 s that the kubelet gives a pod.
 DRAIN_SECONDS = 15

@@ -6,10 +6,10 @@ from typing import Any
 from aiohttp import web
 
 from kube_discovery_proxy.errors import StatusError
-from kube_discovery_proxy.runtime.headers import Headers
-from kube_discovery_proxy.runtime.http2 import Stream
-from kube_discovery_proxy.runtime.pending import Pending
 from kube_discovery_proxy.serve.message import Request
+from kube_discovery_proxy.wire.headers import Headers
+from kube_discovery_proxy.wire.http2 import Stream
+from kube_discovery_proxy.wire.pending import Pending
 
 
 class Reply:

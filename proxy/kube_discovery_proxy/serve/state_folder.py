@@ -16,10 +16,10 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
-from kube_discovery_proxy.runtime.files import write_atomically
-from kube_discovery_proxy.serve import certificates
-from kube_discovery_proxy.serve.certificates import Authority, PrivateKey
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.serve.listen import certificates
+from kube_discovery_proxy.serve.listen.certificates import Authority, PrivateKey
+from kube_discovery_proxy.system.files import write_atomically
+from kube_discovery_proxy.system.logs import log
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from kube_discovery_proxy.apis.release import Release
-from kube_discovery_proxy.runtime import files
 from kube_discovery_proxy.serve.cluster import record, saved_counts
+from kube_discovery_proxy.system import files
 from kube_discovery_proxy.traffic import flagging
 from kube_discovery_proxy.traffic.ledger import Caller
 from kube_discovery_proxy.traffic.request import classify

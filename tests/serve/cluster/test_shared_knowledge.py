@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from kube_discovery_proxy.runtime import supervise
-from kube_discovery_proxy.serve.access import Auth
 from kube_discovery_proxy.serve.cluster import state
+from kube_discovery_proxy.serve.listen.access import Auth
+from kube_discovery_proxy.system import supervise
 from tests.support import served
 from tests.support.wire import until
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import yaml
 
 from kube_discovery_proxy.sandbox import binaries
-from kube_discovery_proxy.serve.access import Listening
+from kube_discovery_proxy.serve.listen.access import Listening
 from kube_discovery_proxy.serve.remote import fleet, port, settings_route
 from tests.support.clients import call, run
 from tests.support.fleet import SECRETS, b64, cluster_secret, kubeconfig_from

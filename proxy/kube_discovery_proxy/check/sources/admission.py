@@ -7,10 +7,11 @@ from typing import Any
 
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import Api, Kind
-from kube_discovery_proxy.check import reading, uses
-from kube_discovery_proxy.check.findings import Evidence, Note, Place, Problem, Step
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.check import reading
 from kube_discovery_proxy.coverage import Coverage
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Evidence, Note, Place, Problem, Step
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.policy.verdicts import PolicyView
 

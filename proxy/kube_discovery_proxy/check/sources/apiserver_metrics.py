@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 
 from kube_discovery_proxy.apis import warning
 from kube_discovery_proxy.apis.names import Api
-from kube_discovery_proxy.check.findings import Evidence, Note
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.errors import UpstreamError
+from kube_discovery_proxy.findings.finding import Evidence, Note
+from kube_discovery_proxy.inventory.cluster import Inventory
 
 # An apiserver with thousands of CRDs exposes tens of MiB.
 MAX_BYTES = 64 << 20

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.removals import Remover
-from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.findings import Evidence, Note, Problem, Step
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.coverage import Gap, GapCause, Source
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Evidence, Note, Problem, Step
+from kube_discovery_proxy.inventory.cluster import Inventory
 
 _FIX = "Run `fix` as below in a clone of each repository, push the change, and let it sync."
 _FIX_BY_HAND = "Run `fix` with the same --crds in a clone of each repository, and let that sync."

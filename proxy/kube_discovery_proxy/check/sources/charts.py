@@ -12,19 +12,19 @@ from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.release import Release
-from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.applications import place_of
-from kube_discovery_proxy.check.chart_files import ChartFetcher
-from kube_discovery_proxy.check.findings import Evidence, Finding, Note, Place, Problem, Step
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.coverage import Gap, GapCause, Source
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Place, Problem, Step
 from kube_discovery_proxy.gitops import listing
 from kube_discovery_proxy.gitops.applications import Application, Renderer
-from kube_discovery_proxy.manifests import rendering
+from kube_discovery_proxy.inventory.applications import place_of
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.manifests.objects import Text
-from kube_discovery_proxy.manifests.repositories import FetchError
 from kube_discovery_proxy.policy.verdicts import State
-from kube_discovery_proxy.runtime.programs import ProgramError
+from kube_discovery_proxy.rendering import helm
+from kube_discovery_proxy.rendering.chart_files import ChartFetcher
+from kube_discovery_proxy.rendering.repositories import FetchError
+from kube_discovery_proxy.system.programs import ProgramError
 from kube_discovery_proxy.text import clip, without_passwords
 
 _BY_HAND = "Mend that, or compare `helm template` with and without the old --api-versions."
@@ -148,7 +148,7 @@ class _Comparison:
                     each.kind,
                     replace(own, file=name, object=each.title),
                 )
-                for name, documents in rendering.render(chart, release, kinds, flags).items()
+                for name, documents in helm.render(chart, release, kinds, flags).items()
                 for each in Text.of(b"\n---\n".join(documents)).each_object()
             }
 

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 
 from kube_discovery_proxy.apis import lifecycle, vendors
 from kube_discovery_proxy.apis.names import api_version
-from kube_discovery_proxy.check.findings import Evidence, Note
-from kube_discovery_proxy.check.inventory import Inventory
 from kube_discovery_proxy.coverage import Gap, GapCause, Source
+from kube_discovery_proxy.findings.finding import Evidence, Note
+from kube_discovery_proxy.inventory.cluster import Inventory
 
 
 async def find(inventory: Inventory) -> AsyncIterator[Evidence]:

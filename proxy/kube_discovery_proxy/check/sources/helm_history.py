@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.findings import Evidence, Place, Problem, Step
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Evidence, Place, Problem, Step
+from kube_discovery_proxy.inventory.cluster import Inventory
 
 
 async def find(inventory: Inventory) -> AsyncIterator[Evidence]:

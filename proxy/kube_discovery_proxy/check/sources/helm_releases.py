@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.removals import Remover
-from kube_discovery_proxy.check import uses
-from kube_discovery_proxy.check.findings import Evidence, Finding, Place, Problem, Step
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Place, Problem, Step
+from kube_discovery_proxy.inventory.cluster import Inventory
 
 _STORED_MANIFEST = (
     "Once an API is gone, the manifest that Helm has stored fails `helm upgrade`, even after the "

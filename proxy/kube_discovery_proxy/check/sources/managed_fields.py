@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from kube_discovery_proxy.apis.crds import Crd, rank
-from kube_discovery_proxy.check import custom_objects, migrating
-from kube_discovery_proxy.check.findings import Evidence, Finding, Place, Problem, Step
-from kube_discovery_proxy.check.flaws import MAX_NAMED
-from kube_discovery_proxy.check.inventory import Inventory
-from kube_discovery_proxy.convert import differences
-from kube_discovery_proxy.convert.validation import UNKNOWN, Schema
+from kube_discovery_proxy.check import migrating
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Place, Problem, Step
+from kube_discovery_proxy.findings.flaws import MAX_NAMED
+from kube_discovery_proxy.inventory import custom_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.kube import managed_fields
 from kube_discovery_proxy.kube.metadata import object_name
+from kube_discovery_proxy.schemas import differences
+from kube_discovery_proxy.schemas.validation import UNKNOWN, Schema
 from kube_discovery_proxy.text import clip, count
 
 _WRITERS_FIRST = "Move these writers to the new version first, or they name the old one again."

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import AsyncIterator
 
-from kube_discovery_proxy.check.findings import Evidence, Note
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.findings.finding import Evidence, Note
+from kube_discovery_proxy.inventory.cluster import Inventory
 
 _NO_WEBHOOK = '--patch={"spec":{"conversion":{"strategy":"None","webhook":null}}}'
 

@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator
 from functools import cache
 
 from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.check import custom_objects, migrating, owned_objects
-from kube_discovery_proxy.check.findings import Evidence, Finding, Place, Step
-from kube_discovery_proxy.check.flaws import MAX_NAMED
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.check import migrating
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Place, Step
+from kube_discovery_proxy.findings.flaws import MAX_NAMED
+from kube_discovery_proxy.inventory import custom_objects, owned_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.text import count
 
 

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from itertools import groupby
 
-from kube_discovery_proxy.check.findings import Evidence, Finding, Note, Place, Problem, Step
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Place, Problem, Step
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.policy import advice, hiding_less, stuck, unjudged
 
 _HOOKS = (

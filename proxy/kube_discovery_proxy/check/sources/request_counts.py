@@ -8,8 +8,8 @@ import msgspec
 from kube_discovery_proxy.apis import warning
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.check import reading
-from kube_discovery_proxy.check.findings import Evidence, Finding, Note, Place, Problem, Step
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Place, Problem, Step
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.kube.metadata import Metadata
 from kube_discovery_proxy.text import clip, count
 from kube_discovery_proxy.traffic.ledger import Caller

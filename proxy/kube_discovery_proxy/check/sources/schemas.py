@@ -7,13 +7,15 @@ from typing import Any
 from kube_discovery_proxy.apis.crds import Crd
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import Kind, api_version
-from kube_discovery_proxy.check import asked, custom_objects, live_objects
+from kube_discovery_proxy.check import live_objects
 from kube_discovery_proxy.check.calls import DRY_RUN, CallError, call
-from kube_discovery_proxy.check.findings import Evidence, Finding, Place
-from kube_discovery_proxy.check.flaws import Flawed
-from kube_discovery_proxy.check.inventory import Inventory
-from kube_discovery_proxy.convert.validation import Flaw, Schema
+from kube_discovery_proxy.findings import asked
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Place
+from kube_discovery_proxy.findings.flaws import Flawed
+from kube_discovery_proxy.inventory import custom_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.kube import lists
+from kube_discovery_proxy.schemas.validation import Flaw, Schema
 from kube_discovery_proxy.text import clip
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator
 
-from kube_discovery_proxy.check import custom_objects, migrating, uses
-from kube_discovery_proxy.check.findings import Evidence, Step
-from kube_discovery_proxy.check.inventory import Inventory
+from kube_discovery_proxy.check import migrating
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Evidence, Step
+from kube_discovery_proxy.inventory import custom_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
 
 _STORES_OLD = (
     "The installed release still stores the old version, so this moves the storage version too. Do "

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Iterator
 
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Api, Kind
-from kube_discovery_proxy.check.findings import Evidence, Finding, Problem, Step
-from kube_discovery_proxy.check.inventory import Inventory
-from kube_discovery_proxy.check.uses import effect
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Problem, Step
+from kube_discovery_proxy.findings.uses import effect
 from kube_discovery_proxy.gitops.dependents import Needs
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.policy.verdicts import Cause, PolicyView, State
 
 

@@ -17,9 +17,9 @@ import msgspec
 
 from kube_discovery_proxy.errors import UpstreamError, UserError
 from kube_discovery_proxy.kube.credentials.endpoint import Credential, bearer
-from kube_discovery_proxy.runtime import yamlfile
-from kube_discovery_proxy.runtime.supervise import in_background
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.supervise import in_background
 from kube_discovery_proxy.text import clip
 
 # kubectl sets no limit. This is long enough for a person to log in with a browser, which a plugin

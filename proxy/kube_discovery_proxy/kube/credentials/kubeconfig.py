@@ -30,9 +30,9 @@ from kube_discovery_proxy.kube.credentials.endpoint import (
 )
 from kube_discovery_proxy.kube.credentials.execplugin import ExecPlugin
 from kube_discovery_proxy.kube.credentials.oidc import OidcProvider
-from kube_discovery_proxy.runtime import yamlfile
-from kube_discovery_proxy.runtime.yamlfile import Reader
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.yamlfile import Reader
 from kube_discovery_proxy.text import suggest
 
 Fields = Mapping[str, Node]

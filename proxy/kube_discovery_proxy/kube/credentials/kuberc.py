@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from kube_discovery_proxy.errors import UserError
-from kube_discovery_proxy.runtime import yamlfile
+from kube_discovery_proxy.system import yamlfile
 from kube_discovery_proxy.text import clip
 
 

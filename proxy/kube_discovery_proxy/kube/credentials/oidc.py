@@ -16,8 +16,8 @@ from kube_discovery_proxy.kube import jwt
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.kube.credentials.endpoint import Credential, bearer, read
 from kube_discovery_proxy.kube.credentials.execplugin import RENEW_EARLY_SECONDS, renewal
-from kube_discovery_proxy.runtime import yamlfile
-from kube_discovery_proxy.runtime.files import write_atomically
+from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system.files import write_atomically
 
 TIMEOUT_SECONDS = 30
 

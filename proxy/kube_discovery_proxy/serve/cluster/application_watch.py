@@ -16,8 +16,8 @@ from kube_discovery_proxy.gitops.listing import TYPES, ApplicationType, Listing,
 from kube_discovery_proxy.kube.client import Upstream, own_headers
 from kube_discovery_proxy.kube.following import Follower, NotListedError
 from kube_discovery_proxy.kube.pool import Response
-from kube_discovery_proxy.runtime.supervise import supervise, wait_at_most
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.supervise import supervise, wait_at_most
 
 # How often to look for a CRD that is absent.
 POLL_SECONDS = 10

@@ -17,8 +17,8 @@ from kube_discovery_proxy.gitops.guard.deletes import CRDS, GuardRule, RefusedDe
 from kube_discovery_proxy.gitops.guard.owner import ObjectKey
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.serve.cluster.owners import Owners
-from kube_discovery_proxy.serve.guard.reading import READ_ERRORS, read_metadata
 from kube_discovery_proxy.serve.metrics import Metrics
+from kube_discovery_proxy.serve.steps.guard_facts import READ_ERRORS, read_metadata
 
 # About 6 MiB of messages.
 MAX_HOLDS = 5000

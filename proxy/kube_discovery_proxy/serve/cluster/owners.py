@@ -22,7 +22,7 @@ from kube_discovery_proxy.kube import lists
 from kube_discovery_proxy.kube.client import Upstream, body_of
 from kube_discovery_proxy.kube.discovery import UnreadableError
 from kube_discovery_proxy.kube.lists import ForbiddenError
-from kube_discovery_proxy.runtime.single_flight import FreshFlights
+from kube_discovery_proxy.system.single_flight import FreshFlights
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from kube_discovery_proxy.apis.release import Release
-from kube_discovery_proxy.runtime.files import write_atomically
-from kube_discovery_proxy.runtime.single_flight import start
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system.files import write_atomically
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.single_flight import start
 from kube_discovery_proxy.traffic import saved_ledger
 from kube_discovery_proxy.traffic.saved_ledger import SavedFile, SavedLedger
 

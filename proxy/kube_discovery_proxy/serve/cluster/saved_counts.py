@@ -17,9 +17,9 @@ from pathlib import Path
 
 import msgspec
 
-from kube_discovery_proxy.runtime.files import remove_drafts
 from kube_discovery_proxy.serve.cluster.record import Record
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system.files import remove_drafts
+from kube_discovery_proxy.system.logs import log
 from kube_discovery_proxy.traffic import saved_ledger
 from kube_discovery_proxy.traffic.saved_ledger import SavedFile, SavedLedger
 

@@ -19,8 +19,6 @@ from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
 from kube_discovery_proxy.policy import Policy, advice, stuck
 from kube_discovery_proxy.policy.catalog import CatalogReader, Resources, read_catalog, read_release
 from kube_discovery_proxy.policy.verdicts import PolicyView, State
-from kube_discovery_proxy.runtime.single_flight import SingleFlight
-from kube_discovery_proxy.runtime.supervise import supervise, wait_at_most
 from kube_discovery_proxy.serve.cluster.application_watch import ApplicationWatch
 from kube_discovery_proxy.serve.cluster.health import Health
 from kube_discovery_proxy.serve.cluster.holds import Holds
@@ -29,7 +27,9 @@ from kube_discovery_proxy.serve.cluster.owners import Owners
 from kube_discovery_proxy.serve.cluster.record import Record
 from kube_discovery_proxy.serve.cluster.warnings import Warnings
 from kube_discovery_proxy.serve.metrics import Metrics, Snapshot
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.single_flight import SingleFlight
+from kube_discovery_proxy.system.supervise import supervise, wait_at_most
 from kube_discovery_proxy.traffic import flagging
 from kube_discovery_proxy.traffic.report import Report
 

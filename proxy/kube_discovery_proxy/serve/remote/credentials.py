@@ -14,9 +14,9 @@ from kube_discovery_proxy.kube.credentials.endpoint import (
     proxy_from_environment,
     static_login,
 )
-from kube_discovery_proxy.runtime.headers import Headers
-from kube_discovery_proxy.serve.identity import Passthrough
+from kube_discovery_proxy.serve.steps.identity import Passthrough
 from kube_discovery_proxy.text import clip
+from kube_discovery_proxy.wire.headers import Headers
 
 
 class Certified(Passthrough):

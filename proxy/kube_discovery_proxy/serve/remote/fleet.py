@@ -14,16 +14,16 @@ from kube_discovery_proxy.gitops.cluster_secret import RemoteCluster, Secret
 from kube_discovery_proxy.gitops.destination import ClusterNames, Destination
 from kube_discovery_proxy.policy import Policy, hiding_less
 from kube_discovery_proxy.policy.hiding_less import Notice, NoticeCause
-from kube_discovery_proxy.runtime.single_flight import start
-from kube_discovery_proxy.runtime.supervise import supervise
 from kube_discovery_proxy.serve import state_folder
-from kube_discovery_proxy.serve.access import SETTINGS_HOST, Listening
 from kube_discovery_proxy.serve.cluster.saved_counts import SavedCounts
 from kube_discovery_proxy.serve.cluster.state import Cluster, Remote
+from kube_discovery_proxy.serve.listen.access import SETTINGS_HOST, Listening
 from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.remote import spoke as spokes
 from kube_discovery_proxy.serve.remote.spoke import Spoke
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.single_flight import start
+from kube_discovery_proxy.system.supervise import supervise
 from kube_discovery_proxy.traffic.report import Report
 
 # With no connection for this long, a cluster has moved to another shard of the controller.

@@ -11,17 +11,17 @@ from functools import partial
 import h11
 
 from kube_discovery_proxy.policy import Policy, hiding_less
-from kube_discovery_proxy.runtime import sockets
-from kube_discovery_proxy.runtime.http1 import HEAD_SECONDS
-from kube_discovery_proxy.runtime.supervise import in_background, supervise, wait_at_most
-from kube_discovery_proxy.serve.access import Listening
 from kube_discovery_proxy.serve.cluster.state import Cluster
-from kube_discovery_proxy.serve.front import Front
 from kube_discovery_proxy.serve.handler import FIRST_SCAN_SECONDS
+from kube_discovery_proxy.serve.listen.access import Listening
+from kube_discovery_proxy.serve.listen.front import Front
 from kube_discovery_proxy.serve.proxy import DRAIN_SECONDS, Proxy
 from kube_discovery_proxy.serve.remote.fleet import Fleet
 from kube_discovery_proxy.serve.remote.settings_route import SettingsRoute
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.supervise import in_background, supervise, wait_at_most
+from kube_discovery_proxy.wire import sockets
+from kube_discovery_proxy.wire.http1 import HEAD_SECONDS
 
 # A controller reads its Secrets as it starts, and within this time of a sidecar's restart.
 ROUTE_SECONDS = 60

@@ -14,7 +14,7 @@ from kube_discovery_proxy.kube.discovery import UnreadableError
 from kube_discovery_proxy.kube.following import Follower, NotListedError
 from kube_discovery_proxy.kube.lists import Page
 from kube_discovery_proxy.kube.pool import Response
-from kube_discovery_proxy.runtime.kubernetes_client import core_api
+from kube_discovery_proxy.system.kubernetes_client import core_api
 
 # Well inside the minute in which a changed Secret is to work.
 LIST_SECONDS = 20

@@ -19,15 +19,15 @@ from kube_discovery_proxy.gitops.cluster_secret import LABEL, Secret
 from kube_discovery_proxy.gitops.secret_stream import ObjectFilter
 from kube_discovery_proxy.kube import discovery
 from kube_discovery_proxy.kube.metadata import Metadata
-from kube_discovery_proxy.runtime.pending import Pending
-from kube_discovery_proxy.runtime.supervise import wait_at_most
-from kube_discovery_proxy.serve import secret_guard
 from kube_discovery_proxy.serve.message import Request
-from kube_discovery_proxy.serve.relay import Relay
 from kube_discovery_proxy.serve.remote.fleet import Fleet
 from kube_discovery_proxy.serve.reply import Reply, Responder
-from kube_discovery_proxy.telemetry.logs import log
+from kube_discovery_proxy.serve.steps import secret_guard
+from kube_discovery_proxy.serve.steps.relay import Relay
+from kube_discovery_proxy.system.logs import log
+from kube_discovery_proxy.system.supervise import wait_at_most
 from kube_discovery_proxy.traffic.request import RequestInfo, classify
+from kube_discovery_proxy.wire.pending import Pending
 
 # Long enough for a first list, and well inside client-go's patience.
 FIRST_READ_SECONDS = 5

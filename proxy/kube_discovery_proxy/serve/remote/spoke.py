@@ -12,21 +12,21 @@ from kube_discovery_proxy.gitops.cluster_secret import RemoteCluster
 from kube_discovery_proxy.kube import connector
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.policy import Policy
-from kube_discovery_proxy.runtime.pending import Pending
-from kube_discovery_proxy.runtime.supervise import in_background
 from kube_discovery_proxy.serve import message
-from kube_discovery_proxy.serve.certificates import Authority
 from kube_discovery_proxy.serve.cluster.record import Record
 from kube_discovery_proxy.serve.cluster.state import Cluster, Remote
-from kube_discovery_proxy.serve.filtering import identity_of
-from kube_discovery_proxy.serve.front import Front
 from kube_discovery_proxy.serve.handler import Handler
+from kube_discovery_proxy.serve.listen.certificates import Authority
+from kube_discovery_proxy.serve.listen.front import Front
 from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.proxy import DRAIN_SECONDS
 from kube_discovery_proxy.serve.remote import credentials
 from kube_discovery_proxy.serve.remote.credentials import Borrowed
 from kube_discovery_proxy.serve.reply import Reply
+from kube_discovery_proxy.serve.steps.filtering import identity_of
+from kube_discovery_proxy.system.supervise import in_background
+from kube_discovery_proxy.wire.pending import Pending
 
 
 def check(remote: RemoteCluster) -> None:

@@ -1,0 +1,1 @@
+"""What a cluster or a tree of files holds. This reads, and never judges."""

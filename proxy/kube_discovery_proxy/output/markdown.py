@@ -1,0 +1,69 @@
+"""Results for a pull request. No name in them can become a link, a mention or markup."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from kube_discovery_proxy.output.screen import Screen
+from kube_discovery_proxy.text import printable
+
+# A word that no dialect of Markdown gives a meaning, with the punctuation of a sentence.
+_PLAIN = re.compile(
+    r"""[("]?(?:[A-Za-z]+(?:['-][A-Za-z]+)*'?|v?\d+(?:\.\d+)*)[)".,:;?]{0,2}""", re.ASCII
+)
+
+
+class Markdown(Screen):
+    _in_list = False
+
+    def heading(self, text: str, style: str = "") -> None:
+        self._write(("\n### " if self._started else "## ") + _text(text))
+        self._started, self._in_list = True, False
+
+    def subheading(self, text: str) -> None:
+        self._write(f"\n#### {_text(text)}")
+        self._in_list = False
+
+    def _write(self, text: str) -> None:
+        print(text, file=self._console.file)
+
+    def line(self, text: str, *, style: str = "", indent: int = 2, hang: int = 0) -> None:
+        self._write(f"\n{_text(text)}")
+        self._in_list = False
+
+    def item(self, text: str, indent: int = 2) -> None:
+        self._write(("- " if self._in_list else "\n- ") + _text(text))
+        self._in_list = True
+
+    def command(self, text: str) -> None:
+        self._write(f"\n{_code(printable(text))}")
+        self._in_list = False
+
+    def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Show a table as a list, since a bar ends a cell even inside code."""
+        for first, *others in rows:
+            cells = (
+                f"{name}: {cell}" for name, cell in zip(columns[1:], others, strict=True) if cell
+            )
+            self.item("; ".join([str(first), *cells]))
+
+
+def screen_for(output_format: str, *, stderr: bool = False) -> Screen | None:
+    """Make the screen for a format, or give None for those that programs read."""
+    screen = {"table": Screen, "markdown": Markdown}.get(output_format)
+    return screen(stderr=stderr) if screen else None
+
+
+def _text(text: str) -> str:
+    words = printable(text).split()
+    return " ".join(word if _PLAIN.fullmatch(word) else _quoted(word) for word in words)
+
+
+def _quoted(word: str) -> str:
+    """Put a word into a code span, and leave the punctuation of its sentence outside."""
+    bare = word.rstrip(".,:;")
+    return _code(bare) + word[len(bare) :] if bare else word
+
+
+def _code(text: str) -> str:
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text}{fence}"

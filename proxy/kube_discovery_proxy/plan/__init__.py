@@ -1,0 +1,1 @@
+"""The checks of `plan`, one to a file. `planning` lists them."""

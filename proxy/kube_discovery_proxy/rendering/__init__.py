@@ -1,0 +1,1 @@
+"""What Argo CD or Helm would apply: sources, fetching, and charts."""

@@ -1,0 +1,146 @@
+"""Reading CRDs: those that `--crds` names, and those that a work tree has."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cmp_to_key
+from itertools import combinations
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from kube_discovery_proxy.apis import crds, lifecycle
+from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.coverage import Coverage
+from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.manifests import kustomization, walk
+from kube_discovery_proxy.manifests.edits import Cursor
+from kube_discovery_proxy.manifests.objects import MAX_BYTES, Text
+from kube_discovery_proxy.manifests.tree import MAX_DEPTH
+from kube_discovery_proxy.manifests.walk import Found, Walk
+from kube_discovery_proxy.rendering import helm
+from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system.programs import ProgramError
+
+CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
+_PIPE = "into --crds -"
+
+# The CRDs of one input, by name.
+_Input = dict[str, Definition]
+
+
+def read(names: Sequence[str], *, has_release: bool = False) -> list[Definition]:
+    """Read each input, and sort them from the installed to the newest.
+
+    What came from a cluster counts as installed, unless nothing else names a release.
+    """
+    inputs = {name: _read_one(name) for name in names}
+    for (name, one), (other_name, other) in combinations(inputs.items(), 2):
+        differing = [n for n in one.keys() & other.keys() if not one[n].is_like(other[n])]
+        if differing and not _age(one, other):
+            raise UserError(
+                f"--crds {name} and {other_name} have two different CRDs named {min(differing)}, "
+                "and their versions do not show which is newer; give only one of them"
+            )
+    found = [each for one in sorted(inputs.values(), key=cmp_to_key(_age)) for each in one.values()]
+    if not has_release and all(each.is_installed for each in found):
+        return [replace(each, is_installed=False) for each in found]
+    return found
+
+
+def in_trees(folders: Iterable[Path], is_ignored: Callable[[Path], bool]) -> Iterator[Definition]:
+    """Find the CRDs that a repository installs itself. A file that cannot be read is passed by."""
+    for path in walk.files_in(folders, lambda name: name.endswith((".yaml", ".yml", ".json"))):
+        with suppress(OSError, UserError):
+            if path.is_file() and not is_ignored(path):
+                found = in_text(_content(path), os.path.relpath(path))
+                yield from (replace(each, is_installed=True) for each in found)
+
+
+def in_text(data: bytes, origin: str) -> list[Definition]:
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{origin}: larger than {MAX_BYTES >> 20} MiB; split it")
+    if CRD.kind not in (text := Text.of(data)).text:
+        return []
+    try:
+        items = text.each_object(whole=True)
+        return [Definition.of(item.place.value, origin) for item in items if item.kind == CRD]
+    except yaml.YAMLError as error:
+        raise UserError(yamlfile.explain(error, origin, MAX_DEPTH)) from None
+    except msgspec.ValidationError as error:
+        raise UserError(f"{origin}: a CRD in it is not valid: {error}; mend it") from None
+
+
+def _read_one(name: str) -> _Input:
+    found: _Input = {}
+    for each in _definitions(name):
+        if not (first := found.setdefault(each.crd.name, each)).is_like(each):
+            raise UserError(
+                f"--crds {name} has two different CRDs named {each.crd.name}, in {first.origin} "
+                f"and {each.origin}; give the files of one release and one channel"
+            )
+    if not found:
+        raise UserError(
+            f"--crds {name} has no CRD of {CRD.group}/v1; pass the release's YAML, or pipe "
+            f"`helm template --include-crds`, with the values that turn the CRDs on, {_PIPE}"
+        )
+    return found
+
+
+def _definitions(name: str) -> Iterator[Definition]:
+    if name == "-":
+        yield from in_text(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin")
+        return
+    walker = Walk(Coverage())
+    is_pipe = os.path.exists(name) and not (Path(name).is_dir() or Path(name).is_file())  # noqa: PTH110
+    for found, path in [(Found.FILE, Path(name))] if is_pipe else walker.over([name]):
+        try:
+            if path.name in kustomization.NAMES:
+                _check_plain(path, is_named=path == Path(name))
+            elif found is Found.FILE:
+                yield from in_text(_content(path), str(path))
+            elif found is Found.CHART or (found is Found.ARCHIVE and helm.is_packed_chart(path)):
+                walker.rendered.add(path)
+                for file, documents in helm.render(path, lifecycle.NEWEST).items():
+                    yield from in_text(b"\n---\n".join(documents), str(path / file))
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror}; check --crds") from None
+        except ProgramError as error:
+            raise UserError(
+                f"{path}: the chart was not rendered; {error}; "
+                f"pipe `helm template --include-crds`, with your values, {_PIPE}"
+            ) from None
+    if gaps := walker.coverage.gaps:
+        raise UserError(f"cannot read all of --crds {name}: {gaps[0].sentence}")
+
+
+def _check_plain(path: Path, *, is_named: bool) -> None:
+    """Refuse a kustomization, unless it builds just the files that lie beside it."""
+    settings = Cursor(yamlfile.plain(yamlfile.load(_content(path), str(path))))
+    listed = {path.parent / name for name in kustomization.inputs(settings)}
+    keys = {each.path[-1] for each in settings} - {"apiVersion", "kind", "resources"}
+    if is_named or keys or listed != set(path.parent.glob("*.y*ml")) - {path}:
+        raise UserError(
+            f"{path} may build other CRDs than its folder holds; "
+            f"pipe `kustomize build {path.parent}` {_PIPE}"
+        )
+
+
+def _age(one: _Input, other: _Input) -> int:
+    """Compare two inputs. It is negative if the first is older, and 0 if that cannot be told."""
+
+    def key(each: Definition) -> tuple[object, ...]:
+        ranks = list(map(crds.rank, each.newest_first))
+        return not each.is_installed, ranks[:1], ranks[-1:], crds.rank(each.crd.storage)
+
+    pairs = [(key(one[name]), key(other[name])) for name in one.keys() & other.keys()]
+    return any(a > b for a, b in pairs) - any(a < b for a, b in pairs)
+
+
+def _content(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)

@@ -1,0 +1,123 @@
+"""Rendering a chart for a release of Kubernetes, with the user's helm and with no cluster."""
+
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from kube_discovery_proxy.apis import lifecycle
+from kube_discovery_proxy.apis.names import Kind, api_version
+from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.manifests.edits import Cursor
+from kube_discovery_proxy.manifests.objects import Text
+from kube_discovery_proxy.rendering.chart_values import Values
+from kube_discovery_proxy.system import programs
+from kube_discovery_proxy.system.programs import ProgramError
+
+_SOURCE = re.compile(rb"^# Source: [^/\n]*/(.*)\n", re.MULTILINE)
+
+# The files in which a chart lists its dependencies.
+_LISTS = ("Chart.yaml", "requirements.yaml")
+# The documents of each template, by its path in the chart.
+Rendered = dict[str, list[bytes]]
+
+
+def render(
+    chart: Path, release: Release, kinds: Collection[Kind] = (), flags: Sequence[str] = ()
+) -> Rendered:
+    """Run `helm template`, offering these kinds, or else those that the release has by default."""
+    kinds = kinds or lifecycle.served_by(release)
+    offered = sorted({*map(str, kinds), *(api_version(*kind[:2]) for kind in kinds)})
+    flags = [*flags, *(f"--api-versions={each}" for each in offered)]
+    flags += f"--kube-version={release}.0", "--include-crds"
+    try:
+        with tempfile.TemporaryDirectory() as no_plugins:
+            env = {"KUBECONFIG": os.devnull, "HELM_PLUGINS": no_plugins}
+            output = programs.run("helm", "template", *flags, chart.absolute(), env=env)
+    except ProgramError as error:
+        if b"library charts are not installable" in error.said:
+            return {}
+        raise
+    _, *parts = _SOURCE.split(output)
+    rendered: Rendered = {}
+    for name, document in zip(parts[::2], parts[1::2], strict=True):
+        rendered.setdefault(name.decode(errors="replace").strip(), []).append(document)
+    return rendered
+
+
+def render_folder(chart: Path, release: Release, values: Values | None = None) -> Rendered:
+    """Render a chart in a tree with these values, and without the dependencies that it lacks."""
+    with tempfile.TemporaryDirectory() as scratch:
+        flags = [f"--set={each}" for each in values.parameters] if values else []
+        files = [chart.absolute() / name for name in values.files] if values else []
+        if values and values.inline:
+            files.append(Path(scratch, "values.yaml"))
+            files[-1].write_text(values.inline)
+        flags += (f"--values={path}" for path in files if path.is_file())
+        if missing_dependencies(chart):
+            chart = _without_missing(chart, Path(scratch, "chart"))
+        return render(chart, release, flags=flags)
+
+
+def missing_dependencies(chart: Path) -> list[str]:
+    """Name the dependencies that a chart lists and does not hold."""
+    listed = (each for name in _LISTS for each in _settings(chart / name)["dependencies"])
+    return [each["name"].text for each in listed if not _is_held(chart, each["name"].text)]
+
+
+def copied(chart: Path, copy: Path) -> Path:
+    """Copy a chart, with each dependency that it takes from a folder and does not hold."""
+    skip = shutil.ignore_patterns(".git")
+    shutil.copytree(chart, copy, ignore=skip, copy_function=shutil.copyfile)
+    for each in (each for name in _LISTS for each in _settings(chart / name)["dependencies"]):
+        name, url = each["name"].text, each["repository"].text
+        folder = chart / url.removeprefix("file://")
+        is_near = url.startswith("file://") and (folder / "Chart.yaml").is_file()
+        if is_near and re.fullmatch(r"\w[\w.-]*", name) and not _is_held(copy, name):
+            shutil.copytree(
+                folder, copy / "charts" / name, ignore=skip, copy_function=shutil.copyfile
+            )
+    return copy
+
+
+def _without_missing(chart: Path, copy: Path) -> Path:
+    try:
+        copied(chart, copy)
+        for path in (copy / name for name in _LISTS):
+            if listed := (settings := _settings(path))["dependencies"]:
+                held = [each.value for each in listed if _is_held(copy, each["name"].text)]
+                path.write_text(yaml.safe_dump(settings.value | {"dependencies": held}))
+    except OSError as error:
+        raise ProgramError(f"it could not be copied ({error.strerror or 'a file in it'})") from None
+    return copy
+
+
+def _settings(path: Path) -> Cursor:
+    with suppress(OSError, yaml.YAMLError, IndexError):  # helm then says what is wrong
+        return Cursor(Text.of(path.read_bytes()).roots[0].value)
+    return Cursor(None)
+
+
+def _is_held(chart: Path, name: str) -> bool:
+    held = (chart / "charts").glob("*")
+    return any(
+        re.fullmatch(rf"{re.escape(name)}(-v?\d.*)?", path.name)
+        or _settings(path / "Chart.yaml")["name"].text == name
+        for path in held
+    )
+
+
+def is_packed_chart(archive: Path) -> bool:
+    """A damaged archive may be one, and helm then says what is wrong with it."""
+    try:
+        with tarfile.open(archive, "r:gz") as tar:
+            return any(re.fullmatch(r"[^/]+/Chart\.yaml", member.name) for member in tar)
+    except (tarfile.TarError, OSError, EOFError, zlib.error):
+        return True

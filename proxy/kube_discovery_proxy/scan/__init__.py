@@ -1,0 +1,1 @@
+"""The checks of `scan`, which judge files with no cluster."""

@@ -1,0 +1,1 @@
+"""What the apiserver would make of an object, by a CRD's schemas. No I/O."""

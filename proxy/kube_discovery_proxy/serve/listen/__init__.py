@@ -1,0 +1,1 @@
+"""Where callers come in: the ports, their certificates, and the two protocols."""

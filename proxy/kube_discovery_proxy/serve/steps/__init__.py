@@ -1,0 +1,1 @@
+"""The steps of a request. `serve.handler` shows their order."""

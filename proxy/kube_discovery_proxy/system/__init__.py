@@ -1,0 +1,1 @@
+"""Tasks, files, signals, programs, YAML and the log. Nothing here knows Kubernetes."""
