@@ -27,14 +27,21 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     # The long files start first, so that the workers end together.
-    items.sort(key=lambda item: item.path.parent.name not in ("argo", "deploy", "e2e", "serve"))
+    items.sort(key=lambda item: _folder(item) not in ("argo", "deploy", "e2e", "serve"))
     for item in items:
-        if item.path.parent.name in ("argo", "commands", "deploy", "e2e"):
+        if (
+            _folder(item) in ("argo", "commands", "deploy", "e2e")
+            or item.path.stem == "test_coverage"
+        ):
             item.add_marker("slow")
         elif marker := item.get_closest_marker("protocols"):
             mixes, own = marker.args or MIXES, getattr(item, "callspec", None)
             if own and own.params.get("protocols", mixes[-1]) != mixes[-1]:
                 item.add_marker("slow")
+
+
+def _folder(item):
+    return item.path.relative_to(Path(__file__).parent).parts[0]
 
 
 def pytest_asyncio_loop_factories(config, item):

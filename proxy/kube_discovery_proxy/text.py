@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Above the 253 characters of an object's name, and any real user agent.
 MAX_CHARACTERS = 256
@@ -37,3 +37,14 @@ def count(number: int, noun: str) -> str:
 def without_passwords(text: str) -> str:
     """Take the user and password out of any URL in a text."""
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def sentence(text: object) -> str:
+    """Make a sentence of a text that was meant to end one."""
+    words = str(text)
+    return f"{words[:1].upper()}{words[1:]}."
+
+
+def some(names: Sequence[str], limit: int = 10) -> str:
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

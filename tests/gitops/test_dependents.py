@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from kube_discovery_proxy.gitops.applications import Application, HelmRelease
 from kube_discovery_proxy.gitops.dependents import Dependents
 from kube_discovery_proxy.gitops.destination import ClusterNames
-from kube_discovery_proxy.inventory.applications import Applications
+from kube_discovery_proxy.inventory.applications import Gathering
 from kube_discovery_proxy.policy import hiding_less
 from tests.support import planning
 from tests.support.manifests import application, flux
@@ -90,9 +90,9 @@ def test_with_no_chart_only_preferred_versions_are_shown():
 def test_which_sources_may_render_a_chart(change, chart):
     item = application("a")
     item |= {key: item[key] | value for key, value in change.items()}
-    usage = Applications(HERE, charted=[])
-    usage.add([msgspec.convert(item, Application)])
-    assert bool(usage.charted) is chart
+    gathering = Gathering(HERE, lambda kind: False, keeps_charted=True)
+    gathering.add(msgspec.convert(item, Application))
+    assert bool(gathering.result(is_complete=True).charted) is chart
 
 
 @pytest.mark.parametrize("policy", ["mode: strict", "protectCharts: false"])

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from kube_discovery_proxy.check import plan
+from kube_discovery_proxy.plan import keeping
 from tests.support import planning
 from tests.support.manifests import application
 from tests.support.planning import excluded_by, found_by
@@ -54,4 +54,4 @@ def test_a_withheld_version_is_cured_by_one_that_is_left(rule, used):
 
 def test_no_printed_policy_turns_a_protection_off():
     shipped = view("keepInUse: true")
-    assert plan.keeping(planning.inventory(shipped)) == shipped.policy
+    assert keeping.policy_for(planning.inventory(shipped)) == shipped.policy

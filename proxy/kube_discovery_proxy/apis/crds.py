@@ -1,13 +1,16 @@
 """CustomResourceDefinitions, as far as their versions matter."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import msgspec
 from msgspec import Struct, field
 
-from kube_discovery_proxy.apis.names import Api, Kind
+from kube_discovery_proxy.apis.names import Api, GroupKind, Kind
+
+CRDS = Api("apiextensions.k8s.io", "v1", "customresourcedefinitions")
 
 SchemaNode = dict[str, Any]
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
@@ -64,6 +67,15 @@ class Crd(Struct):
         return f"{self.spec.names.plural}.{self.spec.group}"
 
     @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(self.spec.group, self.spec.names.kind)
+
+    @property
+    def listed(self) -> list[str]:
+        """Its versions, served or not."""
+        return [version.name for version in self.spec.versions]
+
+    @property
     def storage(self) -> str:
         return next((v.name for v in self.spec.versions if v.storage), "")
 
@@ -118,6 +130,16 @@ class Definition:
 
     def is_like(self, other: "Definition") -> bool:
         return (self.crd.spec, self.schemas) == (other.crd.spec, other.schemas)
+
+
+def deprecated_kinds(crds: Iterable[Crd]) -> frozenset[Kind]:
+    """Find the kinds that their CRDs mark as deprecated."""
+    return frozenset(
+        crd.kind(version.name)
+        for crd in crds
+        for version in crd.spec.versions
+        if version.deprecated
+    )
 
 
 def _slim(schema: Any) -> Any:

@@ -18,6 +18,29 @@ def is_ranked(version: str) -> bool:
     return bool(re.fullmatch(r"v\d+((alpha|beta)\d+)?", version))
 
 
+class GroupVersion(NamedTuple):
+    group: str
+    version: str
+
+    @classmethod
+    def parse(cls, api_version: str) -> "GroupVersion":
+        group, _, version = api_version.rpartition("/")
+        return cls(group, version)
+
+    def __str__(self) -> str:
+        return api_version(self.group, self.version)
+
+
+class GroupKind(NamedTuple):
+    """A kind in whatever version. All its versions show the same objects."""
+
+    group: str
+    kind: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.group}" if self.group else self.kind
+
+
 class Api(NamedTuple):
     """One resource of one version. The core group is the empty string."""
 
@@ -26,7 +49,14 @@ class Api(NamedTuple):
     resource: str
 
     def __str__(self) -> str:
-        return f"{api_version(self.group, self.version)}/{self.resource}"
+        return f"{self.group_version}/{self.resource}"
+
+    @property
+    def group_version(self) -> GroupVersion:
+        return GroupVersion(self.group, self.version)
+
+    def kind(self, kind: str) -> "Kind":
+        return Kind(self.group, self.version, kind)
 
 
 class Kind(NamedTuple):
@@ -38,16 +68,27 @@ class Kind(NamedTuple):
 
     @classmethod
     def of(cls, api_version: str, kind: str) -> "Kind":
-        group, _, version = api_version.rpartition("/")
-        return cls(group, version, kind)
+        return cls(*GroupVersion.parse(api_version), kind)
 
     def __str__(self) -> str:
-        return f"{api_version(self.group, self.version)}/{self.kind}"
+        return f"{self.api_version}/{self.kind}"
+
+    @property
+    def api_version(self) -> str:
+        return api_version(self.group, self.version)
+
+    @property
+    def group_version(self) -> GroupVersion:
+        return GroupVersion(self.group, self.version)
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(self.group, self.kind)
 
     @property
     def spelled(self) -> str:
         """The kind as the apiserver's warnings spell it: `apps/v1 Deployment`."""
-        return f"{api_version(self.group, self.version)} {self.kind}"
+        return f"{self.api_version} {self.kind}"
 
 
 class Resource(NamedTuple):

@@ -8,14 +8,16 @@ from pathlib import Path
 
 import click
 
-from kube_discovery_proxy.check.invocation import Invocation
 from kube_discovery_proxy.commands import connection
 from kube_discovery_proxy.commands.common import POLICY_FLAGS, Flags
+from kube_discovery_proxy.findings import uses
 from kube_discovery_proxy.inventory import cluster
-from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.inventory import hub as hubs
+from kube_discovery_proxy.inventory.cluster import Inventory, Scope
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.kube.credentials import kubeconfig, serviceaccount
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
+from kube_discovery_proxy.output.remedies import Invocation
 from kube_discovery_proxy.output.screen import progress
 from kube_discovery_proxy.policy import Policy
 from kube_discovery_proxy.system import yamlfile
@@ -42,30 +44,24 @@ def _invocation(flags: Flags, endpoint: Endpoint, policy: Policy) -> Invocation:
         kubectl.append(words[-1])
     for parameter in click.get_current_context().command.params:
         name = parameter.name or ""
-        if (
-            name in _CARRIED
-            and name != "target_version"
-            and (value := flags[name]) != _CARRIED[name]
-        ):
-            words += _spelled(parameter, value)
-    # Only a file or a folder can be read again.
-    files = [Path(name).absolute() for name in flags["crds"] if name != "-"]
-    files = [path for path in files if path.is_dir() or path.is_file()]
-    words += (f"--crds={path}" for path in files)
+        if name in _CARRIED and name != "target_version" and flags[name] != _CARRIED[name]:
+            words += _spelled(parameter, flags[name])
+    words += (f"--crds={path}" for path in crd_paths(flags))
     at_hub = [f"--context={flags['hub_context']}"] if flags["hub_context"] else []
     where = f"{endpoint.url} (context {endpoint.context})" if endpoint.context else endpoint.url
-    chosen = {"config", *POLICY_FLAGS.values()} - {"target_version"}
     return Invocation(
         where,
         tuple(words),
         policy.target_version,
         shlex.join(kubectl),
         shlex.join(kubectl + at_hub),
-        flags["namespace"],
-        has_piped_crds=len(files) < len(flags["crds"]),
-        reads_charts=flags.get("charts", False),
-        has_policy=any(flags.get(name) not in (None, (), []) for name in chosen),
     )
+
+
+def crd_paths(flags: Flags) -> list[Path]:
+    """Give those of --crds that can be read again, which a pipe cannot."""
+    paths = (Path(name).absolute() for name in flags["crds"] if name != "-")
+    return [path for path in paths if path.is_dir() or path.is_file()]
 
 
 def _spelled(parameter: click.Parameter, value: object) -> list[str]:
@@ -77,13 +73,15 @@ def _spelled(parameter: click.Parameter, value: object) -> list[str]:
 
 
 @asynccontextmanager
-async def inventory_of(flags: Flags, policy: Policy) -> AsyncIterator[Inventory]:
+async def inventory_of(flags: Flags, policy: Policy) -> AsyncIterator[tuple[Inventory, Invocation]]:
     """Read the cluster that the flags name, and stay connected to it."""
     endpoint = connection.read_endpoint(flags)
-    invocation = _invocation(flags, endpoint, policy)
+    scope = Scope(uses.may_be_found, flags["namespace"], flags.get("charts", False))
     async with AsyncExitStack() as stack:
-        hub = upstream = await stack.enter_async_context(aclosing(Upstream(endpoint)))
+        upstream = await stack.enter_async_context(aclosing(Upstream(endpoint)))
+        hub = None
         if flags["hub_context"]:
             at_hub = connection.read_endpoint({**flags, "context": flags["hub_context"]})
-            hub = await stack.enter_async_context(aclosing(Upstream(at_hub)))
-        yield await cluster.read(upstream, hub, policy, invocation, progress)
+            hub = await hubs.read(await stack.enter_async_context(aclosing(Upstream(at_hub))))
+        inventory = await cluster.read(upstream, hub, policy, scope, progress)
+        yield inventory, _invocation(flags, endpoint, policy)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,24 +9,24 @@ import click
 from kube_discovery_proxy.commands import cluster, common, connection
 from kube_discovery_proxy.coverage import Coverage, Source
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.findings.result import Result
 from kube_discovery_proxy.inventory import owned_objects
 from kube_discovery_proxy.inventory.cluster import Inventory
-from kube_discovery_proxy.inventory.helm_releases import Revision
 from kube_discovery_proxy.migrate import crds as crd_migration
-from kube_discovery_proxy.migrate import migration, owners, release_conversion, storing
+from kube_discovery_proxy.migrate import migration, owners
 from kube_discovery_proxy.migrate import releases as release_migration
-from kube_discovery_proxy.migrate.crds import CrdMigration
-from kube_discovery_proxy.migrate.migration import Item, ItemState, Migration
-from kube_discovery_proxy.migrate.releases import ReleaseMigration
-from kube_discovery_proxy.output import documents
+from kube_discovery_proxy.migrate.crds import CrdOptions
+from kube_discovery_proxy.migrate.migration import Item, ItemState, Job, Migration
+from kube_discovery_proxy.output import documents, migration_table
 from kube_discovery_proxy.output.markdown import screen_for
-from kube_discovery_proxy.output.screen import Screen, progress, some
+from kube_discovery_proxy.plan import planning
 from kube_discovery_proxy.policy import unjudged
 from kube_discovery_proxy.serve import state_folder
 from kube_discovery_proxy.system import loop
-from kube_discovery_proxy.text import clip, count, printable, suggest
+from kube_discovery_proxy.text import clip, printable, suggest
 
-Work = Callable[[Inventory, Path], Awaitable[list[Item]]]
+# It gives its items, and what it could not read.
+Work = Callable[[Job], Awaitable[tuple[list[Item], Coverage]]]
 
 _shared = common.together(
     connection.cluster,
@@ -68,28 +67,33 @@ def migrate() -> None:
 def crds(names: tuple[str, ...], **flags: Any) -> int:
     """Store the objects of these CRDs anew, with their owners. Default: all that plan finds."""
 
-    async def work(inventory: Inventory, backups: Path) -> list[Item]:
-        _check_names(names, [crd.name for crd in inventory.crds], inventory, Source.CRDS, "CRD")
-        chosen = names or await crd_migration.needed(inventory)
-        write, allows, store = flags["write"], flags["allow_field_loss"], flags["store"]
-        items = {name: Item(name) for name in chosen}
-        for name in items if store else ():  # all of them first, so that it waits only once
-            items[name] = await storing.store(
-                inventory, name, store, backups if allows else None, write=write
-            )
-        with progress("Migrating objects") as advance:
-            run = CrdMigration(inventory, write, allows, backups, advance, _say).run
-            for name, item in items.items():
-                if item.state not in (ItemState.REFUSED, ItemState.WOULD_MIGRATE):
-                    items[name] = await run(name, is_named=bool(names))
-        await owners.move(inventory, list(items.values()), store, write=write)
-        return list(items.values())
-
-    if flags["store"] and not names:
+    options = CrdOptions(bool(names), flags["allow_field_loss"], flags["store"] or "")
+    if options.store and not names:
         raise UserError("--store needs the names of the CRDs; `plan` prints the whole command")
-    return _run(
-        work, flags, "CRD", [owned_objects.SOURCE] + [Source.CRDS, Source.POLICY] * (not names)
+
+    async def work(job: Job) -> tuple[list[Item], Coverage]:
+        inventory = job.inventory
+        _check_names(names, [crd.name for crd in inventory.crds], inventory, Source.CRDS, "CRD")
+        planned = Result() if names else await planning.migrations(inventory)
+        items = await crd_migration.migrate_all(job, names or _found(inventory, planned), options)
+        coverage = Coverage(gaps=list(planned.gaps))
+        if gap := await owners.move(job, items, options.store):
+            if inventory.expects_removal:
+                coverage.gaps.append(gap)
+            else:
+                coverage.notes.append(gap.message)
+        return items, coverage
+
+    sources = (
+        [owned_objects.SOURCE] if names else [owned_objects.SOURCE, Source.CRDS, Source.POLICY]
     )
+    return _run(work, flags, "CRD", sources)
+
+
+def _found(inventory: Inventory, planned: Result) -> list[str]:
+    """Name the CRDs that `plan` asks to migrate."""
+    names = {crd.group_kind: crd.name for crd in inventory.crds}
+    return [names[finding.api.group_kind] for finding in planned.findings]
 
 
 @migrate.command(
@@ -105,29 +109,23 @@ def releases(names: tuple[str, ...], **flags: Any) -> int:
     Default: all that plan finds.
     """
 
-    async def work(inventory: Inventory, backups: Path) -> list[Item]:
-        def is_old(revisions: list[Revision]) -> bool:
-            kinds = {kind for each in revisions for kind, _ in each.objects}
-            return any(release_conversion.is_old(inventory.view, kind) for kind in kinds)
-
-        old = {name: is_old(h.current + h.earlier) for name, h in inventory.releases.items()}
-        spellings = [name for release in old for name in (release[1], "/".join(release))]
+    async def work(job: Job) -> tuple[list[Item], Coverage]:
+        inventory = job.inventory
+        spellings = [
+            text for release in inventory.releases for text in (release.name, str(release))
+        ]
         _check_names(names, spellings, inventory, Source.HELM_RELEASES, "Helm release")
-        chosen = [r for r in old if {r[1], "/".join(r)} & set(names) or (old[r] and not names)]
-        write, drop = flags["write"], flags["drop_removed"]
-        known = await release_migration.known_crds(inventory)
-        run = ReleaseMigration(inventory, known, write, drop, backups, _say).run
-        items = []
-        with progress("Migrating releases") as advance:
-            for release in chosen:
-                items.append(await run(*release))
-                items[-1].blocks = is_old(inventory.releases[release].current)
-                advance(1, len(chosen) - len(items))
-        return items
+        named = [
+            release
+            for release in inventory.releases
+            if release.name in names or str(release) in names
+        ]
+        chosen = named or release_migration.needed(inventory)
+        items = await release_migration.migrate_all(job, chosen, drop_removed=flags["drop_removed"])
+        return items, Coverage()
 
-    return _run(
-        work, flags, "release", (Source.POLICY,) if names else (Source.HELM_RELEASES, Source.POLICY)
-    )
+    sources = [Source.POLICY] if names else [Source.HELM_RELEASES, Source.POLICY]
+    return _run(work, flags, "release", sources)
 
 
 def _say(text: str) -> None:
@@ -157,62 +155,29 @@ def _run(work: Work, flags: common.Flags, noun: str, sources: Sequence[str]) -> 
     state = flags["state_dir"] or state_folder.default_directory()
     backups = (flags["backup_dir"] or state / "backups").absolute()
 
-    async def run() -> tuple[list[Item], Inventory]:
-        async with cluster.inventory_of(flags, policy) as inventory:
-            server = re.sub(r"[:/]", "_", inventory.upstream.endpoint.url.partition("://")[2])
-            return await work(inventory, backups / migration.part(server)), inventory
+    write = flags["write"]
 
-    items, inventory = loop.run(run())
-    gaps = *inventory.coverage.gaps, *unjudged.gaps(inventory.view, inventory.groups)
-    coverage, invocation = (
-        Coverage(gaps=[g for g in gaps if g.source in sources], notes=inventory.coverage.notes),
-        inventory.invocation,
-    )
-    # A trial is also as `plan` sees it. After a write, all that is left is what was refused.
-    blocked = any(i.state is ItemState.REFUSED or (i.blocks and not flags["write"]) for i in items)
-    result = Migration(
-        coverage.outcome(blocked=blocked), flags["write"], items, coverage, invocation.cluster
-    )
+    async def run() -> Migration:
+        async with cluster.inventory_of(flags, policy) as (inventory, invocation):
+            server = re.sub(r"[:/]", "_", inventory.upstream.endpoint.url.partition("://")[2])
+            job = Job(inventory, write, backups / migration.part(server), invocation.spell, _say)
+            items, own = await work(job)
+        unknown = unjudged.gaps(inventory.view, inventory.groups)
+        gaps = inventory.coverage.with_gaps(*own.gaps, *unknown).gaps
+        coverage = Coverage(
+            gaps=[gap for gap in gaps if gap.source in sources],
+            notes=[*inventory.coverage.notes, *own.notes],
+        )
+        # A trial is also as `plan` sees it. After a write, all that is left is what was refused.
+        blocked = any(
+            item.state is ItemState.REFUSED or (item.blocks and not write) for item in items
+        )
+        outcome = coverage.outcome(blocked=blocked)
+        return Migration(outcome, write, items, coverage, invocation.cluster)
+
+    result = loop.run(run())
     if screen := screen_for(flags["output"]):
-        _show(screen, result, noun)
+        migration_table.show(screen, result, noun)
     else:
         documents.dump(result, flags["output"])
     return common.exit_code_of(result, flags)
-
-
-def _show(screen: Screen, result: Migration, noun: str) -> None:
-    states = [item.state for item in result.items]
-    done = count(
-        states.count(ItemState.MIGRATED if result.written else ItemState.WOULD_MIGRATE), noun
-    )
-    done += " migrated" if result.written else " to migrate"
-    summary = f"{done}, and {states.count(ItemState.REFUSED)} refused"
-    screen.verdict(
-        result.outcome,
-        blocked=summary,
-        uncertain=f"Not all was read. {summary}.",
-        clear=f"{summary}.",
-    )
-    screen.line(f"The cluster is {result.cluster}.")
-    if ItemState.WOULD_MIGRATE in states:
-        screen.line("Nothing was changed. Give --write to do it.")
-    for item in result.items:
-        style = "red" if item.state is ItemState.REFUSED else ""
-        screen.heading(f"{item.state.replace('_', ' ').capitalize()}: {item.name}", style)
-        if item.summary:
-            screen.line(item.summary)
-        screen.items(item.problems)
-        screen.items(item.warnings)
-        if item.kept:
-            screen.line(
-                "These get helm.sh/resource-policy=keep, so that Helm cannot delete them for "
-                f"their change of group: {some(item.kept)}. If you later take one out of the "
-                "chart, this lets Helm delete it again:"
-            )
-            screen.command("\n".join(item.unkeep))
-        if item.restore and item.state is not ItemState.REFUSED:
-            screen.line("This puts back each old record that Helm has not written since:")
-            screen.command(item.restore)
-        elif item.backup and result.written and not item.restore:
-            screen.line(f"Those objects are saved in {item.backup}.")
-    screen.gaps(result.coverage)

@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from kube_discovery_proxy.check import plan as planning
 from kube_discovery_proxy.commands import cluster, common, connection
-from kube_discovery_proxy.findings.finding import Result
-from kube_discovery_proxy.output import documents, findings_table
-from kube_discovery_proxy.output.markdown import screen_for
-from kube_discovery_proxy.policy import advice
+from kube_discovery_proxy.findings.result import Result
+from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.output import findings_table
+from kube_discovery_proxy.output.answer import Answer
+from kube_discovery_proxy.plan import keeping, planning
+from kube_discovery_proxy.policy import Policy, advice
 from kube_discovery_proxy.policy import file as policyfile
 from kube_discovery_proxy.system import loop
 
@@ -45,21 +46,32 @@ def plan(**flags: Any) -> int:
 
 async def _plan(flags: common.Flags) -> Result:
     policy = common.read_policy(flags)
-    async with cluster.inventory_of(flags, policy) as inventory:
+    choosing = {"config", *common.POLICY_FLAGS.values()} - {"target_version"}
+    asker = planning.Asker(
+        has_policy=any(flags.get(name) not in (None, (), []) for name in choosing),
+        has_piped_crds=len(cluster.crd_paths(flags)) < len(flags["crds"]),
+    )
+    async with cluster.inventory_of(flags, policy) as (inventory, invocation):
         if flags["output"] == "config":
-            view, kept = inventory.view, planning.keeping(inventory)
-            # With the entries for other clusters too, which the view's policy has set aside.
-            keep = (*policy.keep, *kept.keep[len(view.policy.keep) :])
-            click.echo(policyfile.write(replace(kept, keep=keep, exclude=policy.exclude)), nl=False)
-            inventory.view = replace(view, policy=kept)
-        result = await planning.make(inventory)
+            return await _print_policy(inventory, policy, asker)
+        inventory = planning.as_the_proxy_sees(inventory)
+        result = await planning.make(inventory, asker)
+    answer = Answer(result, inventory.view, invocation)
+    findings_table.print_in(flags["output"], answer, with_changes=asker.has_policy)
+    return result
 
-    if screen := screen_for(flags["output"]):
-        findings_table.show(screen, result, with_changes=inventory.invocation.has_policy)
-    elif flags["output"] == "config":
-        mistakes = (each.sentence for each in advice.warnings(kept, view.catalog))
-        for sentence in (*(gap.sentence for gap in result.coverage.gaps), *mistakes):
-            common.warn(sentence)
-    else:
-        documents.dump(result.document(), flags["output"])
+
+async def _print_policy(inventory: Inventory, given: Policy, asker: planning.Asker) -> Result:
+    """Print the policy that keeps what is in use, and plan by that policy."""
+    view = inventory.view
+    kept = keeping.policy_for(inventory)
+    # With the entries for other clusters too, which the view's policy has set aside.
+    keep = (*given.keep, *kept.keep[len(view.policy.keep) :])
+    click.echo(policyfile.write(replace(kept, keep=keep, exclude=given.exclude)), nl=False)
+    inventory = replace(inventory, view=replace(view, policy=kept))
+    result = await planning.make(planning.as_the_proxy_sees(inventory), asker)
+    for gap in result.gaps:
+        common.warn(gap.sentence)
+    for warning in advice.warnings(kept, view.catalog):
+        common.warn(warning.sentence)
     return result

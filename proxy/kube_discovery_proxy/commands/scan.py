@@ -1,34 +1,31 @@
 """`scan`: manifests and charts in files, with no cluster."""
 
-import shlex
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
-from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.crds import Definition
 from kube_discovery_proxy.apis.release import Release
-from kube_discovery_proxy.check import scan as scanning
-from kube_discovery_proxy.check.manifest_schemas import ManifestJudge
 from kube_discovery_proxy.commands import common
 from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.coverage import Source
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.findings import uses
-from kube_discovery_proxy.findings.finding import Result
+from kube_discovery_proxy.findings.result import Result
 from kube_discovery_proxy.inventory.files import STDIN, FileReader
 from kube_discovery_proxy.manifests import walk
-from kube_discovery_proxy.output import documents, findings_table
-from kube_discovery_proxy.output.markdown import screen_for
+from kube_discovery_proxy.output import findings_table
+from kube_discovery_proxy.output.answer import Answer
+from kube_discovery_proxy.output.remedies import Invocation
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.rendering import crd_files
-
-_FIX = "`fix`, with the same arguments, prints a diff that rewrites them."
+from kube_discovery_proxy.scan import scanning
+from kube_discovery_proxy.scan.schemas import ManifestJudge
 
 files = common.together(
     common.option(
@@ -54,31 +51,29 @@ def scan(paths: tuple[str, ...], **flags: Any) -> int:
 
     With no target and no vendor's release, it judges for the newest release of Kubernetes.
     """
-    view, reader, _ = prepare({**flags, "paths": paths}, lifecycle.NEWEST)
+    view, reader, _, schemas = prepare({**flags, "paths": paths}, lifecycle.NEWEST)
     reader.read(paths)
-    result = scanning.make(view, reader, reader.found)
+    result = scanning.advised(scanning.make(view, reader, reader.found, schemas))
     ignoring = (f"--ignore={glob}" for glob in flags["ignore"])
-    scanning.point_to_vendors(result, shlex.join([NAME, "scan", *ignoring, *paths]))
-    for each in result.blockers:
-        if each.replacement:
-            each.advice = f"{each.advice} {_FIX}".strip()
-    if screen := screen_for(flags["output"]):
-        findings_table.show(screen, result)
-    else:
-        documents.dump(result.document(), flags["output"])
+    answer = Answer(result, view, Invocation(flags=(*ignoring, *paths)))
+    findings_table.print_in(flags["output"], answer)
     check_read(reader, result, flags)
     return common.exit_code_of(result, flags)
 
 
-def prepare(
-    flags: common.Flags, default: Release | None = None
-) -> tuple[PolicyView, FileReader, KnownCrds]:
+class Prepared(NamedTuple):
+    """What `scan` and `fix` both start from. The reader has not read yet."""
+
+    view: PolicyView
+    reader: FileReader
+    known: KnownCrds
+    schemas: ManifestJudge | None
+
+
+def prepare(flags: common.Flags, default: Release | None = None) -> Prepared:
     view = common.read_target(flags, default)
     # What the target itself deprecates counts too, since the files are to be applied there.
     view = replace(view, server=view.target)
-    wanted = cache(lambda kind: bool(uses.finding(view, kind)))
-    target = view.target or lifecycle.NEWEST
-    reader = FileReader(wanted, target, flags["ignore"], flags["allow_empty"])
 
     @cache
     def installed() -> list[Definition]:
@@ -86,12 +81,19 @@ def prepare(
         found = list(crd_files.in_trees(walk.work_trees(paths), reader.walk.is_ignored))
         with suppress(UserError):  # the scan reports it
             piped = crd_files.in_text(reader.stdin, STDIN)
-            found += (replace(each, is_installed=True) for each in piped)
+            found += (replace(definition, is_installed=True) for definition in piped)
         return found
 
     known = KnownCrds(view.policy.upgrade, view.policy.removals, installed)
-    reader.schemas = ManifestJudge(known) if known.upgrade else None
-    return view, reader, known
+    schemas = ManifestJudge(known) if known.upgrade else None
+    reader = FileReader(
+        cache(lambda kind: bool(uses.finding(view, kind))),
+        view.target or lifecycle.NEWEST,
+        flags["ignore"],
+        allows_empty=flags["allow_empty"],
+        visitor=schemas,
+    )
+    return Prepared(view, reader, known, schemas)
 
 
 def check_read(reader: FileReader, result: Result, flags: common.Flags) -> None:

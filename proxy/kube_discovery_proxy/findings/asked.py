@@ -2,29 +2,19 @@
 
 from collections.abc import Collection, Iterator
 
-from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.apis.names import GroupKind, Kind
 from kube_discovery_proxy.apis.upgrade import Upgrade
 from kube_discovery_proxy.findings.finding import Note
 
 
-def goal(upgrade: Upgrade, target: Release | None) -> str:
-    install = f"the install of {upgrade.title}" if upgrade else "the vendor's upgrade"
-    return f"{install} and the upgrade to {target}" if target else install
-
-
 def notes(
-    upgrade: Upgrade, in_use: Collection[Kind], with_rules: Collection[Kind]
+    upgrade: Upgrade, in_use: Collection[GroupKind], with_rules: Collection[Kind]
 ) -> Iterator[Note]:
     """Say which CRDs were found, and what they leave unchecked."""
     if names := sorted(each.crd.name for each in upgrade.targets):
         yield Note(f"The new CRDs are {', '.join(names)}.")
     given = {each.crd.spec.group for each in upgrade.targets}
-    absent = {
-        f"{kind.kind}.{kind.group}"
-        for kind in in_use
-        if kind.group in given and not upgrade.target(kind.group, kind.kind)
-    }
+    absent = {str(kind) for kind in in_use if kind.group in given and not upgrade.target(*kind)}
     if absent:
         yield Note(
             f"Not checked, since no CRD of theirs was given: {', '.join(sorted(absent))}. If the "

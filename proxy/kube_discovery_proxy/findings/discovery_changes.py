@@ -11,7 +11,7 @@ from kube_discovery_proxy.policy.verdicts import PolicyView, State
 _TWIN_RISK = "Argo CD can prune the live objects under their new name; turn protectCharts on."
 
 
-class DiscoveryChange(msgspec.Struct):
+class DiscoveryChange(msgspec.Struct, frozen=True):
     group: str
     version: str
     # `*` where a whole version is dropped unread.
@@ -30,7 +30,9 @@ def changes(view: PolicyView) -> Iterator[DiscoveryChange]:
             if not listed and not verdicts:
                 rule = view.policy.excluding(group, version)
                 reason = f"exclude: {rule.text}" if rule else "not preferred (strict)"
-                risky = rule and any(api[:2] == (group, version) for api in lifecycle.TWINS)
+                risky = rule and any(
+                    api.group_version == (group, version) for api in lifecycle.TWINS
+                )
                 warning = risk if risky else ""
                 yield DiscoveryChange(group, version, "*", "*", State.HIDDEN, reason, warning)
             for name, verdict in verdicts.items():

@@ -1,6 +1,6 @@
 """The findings for objects that a schema refuses, or would take a field from."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -10,8 +10,8 @@ from kube_discovery_proxy.findings.finding import Finding, Place, Problem, Step
 from kube_discovery_proxy.schemas.validation import UNKNOWN, Flaw
 from kube_discovery_proxy.text import count
 
-# How many objects of one finding are named, and how many flaws of each. The rest are counted.
-MAX_NAMED, MAX_FLAWS = 100, 5
+# How many flaws of one object are named.
+MAX_FLAWS = 5
 
 _ADVICE = (
     "Change those fields where each object is written, as the vendor's upgrade notes say. Do that "
@@ -23,7 +23,6 @@ class Flawed:
     """The objects that have flaws, by the kind whose schema has found them."""
 
     def __init__(self) -> None:
-        self._counts = Counter[tuple[Kind, Problem, bool]]()
         self._places = defaultdict[tuple[Kind, Problem, bool], list[Place]](list)
 
     def add(self, kind: Kind, place: Place, flaws: Iterable[Flaw], *, blocks: bool = True) -> None:
@@ -32,24 +31,24 @@ class Flawed:
             problem = Problem.PRUNED if flaw.keyword == UNKNOWN else Problem.INVALID
             by_problem[problem].append(str(flaw))
         for problem, texts in by_problem.items():
-            self._counts[key := (kind, problem, blocks)] += 1
-            if self._counts[key] <= MAX_NAMED or place.file:
-                self._places[key].append(replace(place, detail="; ".join(texts[:MAX_FLAWS])))
+            detail = "; ".join(texts[:MAX_FLAWS])
+            self._places[kind, problem, blocks].append(replace(place, detail=detail))
 
     def findings(self) -> Iterator[Finding]:
-        for (kind, problem, blocks), number in sorted(self._counts.items()):
-            objects = count(number, "object")
+        for (kind, problem, blocks), places in sorted(self._places.items()):
+            objects = count(len(places), "object")
             message = f"{objects} would lose a field."
             if problem is Problem.INVALID:
                 message = f"Its schema refuses {objects}."
-                message += " The old one may have done so too, as it does a patch." * (not blocks)
+                if not blocks:
+                    message += " The old one may have done so too, as it does a patch."
             yield Finding(
-                api=str(kind),
+                api=kind,
                 status=problem,
                 blocks=blocks,
                 step=Step.MOVE_WRITERS,
                 action=f"Make these objects fit {kind}",
                 message=message,
                 advice=_ADVICE,
-                places=self._places[kind, problem, blocks],
+                places=tuple(places),
             )

@@ -25,7 +25,7 @@ from kube_discovery_proxy.manifests.edits import Cursor, RefusedError
 from kube_discovery_proxy.manifests.mentions import Role
 from kube_discovery_proxy.manifests.objects import Object, Text
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
-from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system import yamltext
 
 _BY_HAND = "it names the old API in a form that cannot be edited safely; change it by hand"
 _UNPROVEN = (
@@ -142,7 +142,7 @@ class FileFixer:
         except OSError:
             raise RefusedError("the file cannot be read as a whole") from None
         except yaml.YAMLError as error:
-            raise RefusedError(yamlfile.explain(error, "it", MAX_DEPTH)) from None
+            raise RefusedError(yamltext.explain(error, "it", MAX_DEPTH)) from None
         if not (edits := converting.by_document(changes)):
             return changes, old, old
         if any(Cursor(root.value)["sops.mac"] for root in text.roots):

@@ -11,7 +11,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from kube_discovery_proxy.gitops import globs
-from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system import yamltext
 
 CONFIG_MAP = "argocd-cm"
 KEYS = ("resource.exclusions", "resource.inclusions", "resource.selectors")
@@ -25,7 +25,7 @@ def aliased(text: str, apiserver: str, proxy: str) -> str:
     They match every other address as before. Text that Argo CD would refuse is left to it.
     """
     with suppress(yaml.YAMLError):
-        root = next(yaml.compose_all(text, yamlfile.Loader), None)
+        root = next(yamltext.nodes(text.encode()), None)
         rules = root.value if isinstance(root, SequenceNode) else ()
         lists = {id(each): each for rule in rules for each in _clusters(rule, set())}
         if root and sum(_alias(each, apiserver, proxy) for each in lists.values()):

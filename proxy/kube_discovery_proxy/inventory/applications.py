@@ -1,15 +1,17 @@
 """What one reading of a cluster's GitOps applications has shown."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 from msgspec.structs import replace
 
 from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.check.pausing import Holder
 from kube_discovery_proxy.findings.finding import Place
+from kube_discovery_proxy.findings.remedies import Holder
+from kube_discovery_proxy.gitops import listing
 from kube_discovery_proxy.gitops.applications import (
     NO_INVENTORY,
     AnyApplication,
@@ -20,65 +22,131 @@ from kube_discovery_proxy.gitops.applications import (
 )
 from kube_discovery_proxy.gitops.dependents import Dependents, Needs
 from kube_discovery_proxy.gitops.destination import ClusterNames, Destination
+from kube_discovery_proxy.inventory.helm_releases import ReleaseName
 from kube_discovery_proxy.kube.metadata import object_name
 from kube_discovery_proxy.text import clip, without_passwords
 
 
-@dataclass
+@dataclass(frozen=True)
 class Applications:
     # What Argo CD may call the cluster that is judged.
     cluster: ClusterNames
     # Object names are held only for the kinds that this picks.
-    detailed: Callable[[Kind], bool] = lambda kind: False
-    # If it is a list, it gathers the applications that may render a chart.
-    charted: list[AnyApplication] | None = None
-    read: int = 0
-    # How many are for another cluster, and how many have a destination that is only a name.
-    remote: int = 0
-    named: int = 0
+    is_detailed: Callable[[Kind], bool]
     # False if some could not be read in any namespace that was tried.
-    complete: bool = True
+    is_complete: bool
+    read: int
+    # How many are for another cluster, and how many have a destination that is only a name.
+    remote: int
+    named: int
     # Every kind in use, with one application that uses it.
-    kinds: dict[Kind, str] = field(default_factory=dict)
-    places: defaultdict[Kind, list[Place]] = field(default_factory=lambda: defaultdict(list))
+    kinds: Mapping[Kind, str]
+    places: Mapping[Kind, Sequence[Place]]
+    # Those that may render a chart, if they were asked for.
+    charted: Sequence[AnyApplication]
     # The same record of them that a sidecar keeps.
-    dependents: Dependents = field(default_factory=Dependents)
+    dependents: Dependents
     # For each HelmRelease with no inventory: the Helm release that must stand in for it.
-    stand_ins: dict[str, tuple[str, str]] = field(default_factory=dict)
+    stand_ins: Mapping[str, ReleaseName]
     # The HelmRelease that owns each Helm release, if it is not suspended.
-    reconciled: dict[tuple[str, str], str] = field(
-        default_factory=dict
-    )  # The applications that have each CRD, by its name.
-    holders: defaultdict[str, list[Holder]] = field(default_factory=lambda: defaultdict(list))
+    reconciled: Mapping[ReleaseName, str]
+    # The applications that have each CRD, by its name.
+    holders: Mapping[str, Sequence[Holder]]
 
-    def add(self, page: Iterable[AnyApplication]) -> None:
-        for item in page:
-            destination, title = item.destination, item.title
-            if not isinstance(item, Application) and item.is_local(""):
-                destination = Destination(self.cluster.servers[0])  # even with a hub
-            self.dependents.put(item, destination)
-            ours = self.cluster.holds(destination)
-            self.read += ours is True and not item.error
-            self.remote += ours is False
-            self.named += ours is None
-            if ours is False:
-                continue
-            if isinstance(item, HelmRelease) and item.error == NO_INVENTORY:
-                self.stand_ins[title] = item.release
-            if isinstance(item, HelmRelease) and not item.spec.suspend:
-                self.reconciled[item.release] = title
-            if self.charted is not None and item.renderer is not Renderer.PLAIN:
-                self.charted.append(item)
-            place = place_of(item)
-            for kind, namespace, name in dict.fromkeys(_manifests(item)):
-                self.kinds.setdefault(kind, title)
-                if kind.kind == "CustomResourceDefinition":
-                    self.holders[name].append(Holder.of(item))
-                if ours and self.detailed(kind):
-                    self.places[kind].append(replace(place, object=object_name(namespace, name)))
-
+    @cached_property
     def needs(self) -> Needs:
         return self.dependents.needs(self.cluster)
+
+    def holders_of(self, crd: str) -> Sequence[Holder]:
+        return self.holders.get(crd, ())
+
+
+class Gathering:
+    """It takes applications a page at a time, and keeps of each only what a check may want."""
+
+    def __init__(
+        self, cluster: ClusterNames, is_detailed: Callable[[Kind], bool], *, keeps_charted: bool
+    ) -> None:
+        self.read = 0
+        self._cluster = cluster
+        self._is_detailed = is_detailed
+        self._keeps_charted = keeps_charted
+        self._remote = 0
+        self._named = 0
+        self._kinds: dict[Kind, str] = {}
+        self._places: defaultdict[Kind, list[Place]] = defaultdict(list)
+        self._charted: list[AnyApplication] = []
+        self._dependents = Dependents()
+        self._stand_ins: dict[str, ReleaseName] = {}
+        self._reconciled: dict[ReleaseName, str] = {}
+        self._holders: defaultdict[str, list[Holder]] = defaultdict(list)
+
+    def add(self, item: AnyApplication) -> None:
+        destination = item.destination
+        if not isinstance(item, Application) and item.is_local(""):
+            destination = Destination(self._cluster.servers[0])  # even with a hub
+        self._dependents.put(item, destination)
+        is_ours = self._cluster.holds(destination)
+        if is_ours is False:
+            self._remote += 1
+            return
+        if is_ours is None:
+            self._named += 1
+        elif not item.error:
+            self.read += 1
+        if isinstance(item, HelmRelease):
+            self._add_release(item)
+        if self._keeps_charted and item.renderer is not Renderer.PLAIN:
+            self._charted.append(item)
+        self._add_objects(item, is_known_to_be_ours=is_ours is True)
+
+    def result(self, *, is_complete: bool) -> Applications:
+        return Applications(
+            cluster=self._cluster,
+            is_detailed=self._is_detailed,
+            is_complete=is_complete,
+            read=self.read,
+            remote=self._remote,
+            named=self._named,
+            kinds=self._kinds,
+            places=dict(self._places),
+            charted=self._charted,
+            dependents=self._dependents,
+            stand_ins=self._stand_ins,
+            reconciled=self._reconciled,
+            holders=dict(self._holders),
+        )
+
+    def _add_release(self, item: HelmRelease) -> None:
+        release = ReleaseName(*item.release)
+        if item.error == NO_INVENTORY:
+            self._stand_ins[item.title] = release
+        if not item.spec.suspend:
+            self._reconciled[release] = item.title
+
+    def _add_objects(self, item: AnyApplication, *, is_known_to_be_ours: bool) -> None:
+        title = item.title
+        place = place_of(item)
+        for kind, namespace, name in dict.fromkeys(_manifests(item)):
+            self._kinds.setdefault(kind, title)
+            if kind.kind == "CustomResourceDefinition":
+                self._holders[name].append(_holder(item))
+            if is_known_to_be_ours and self._is_detailed(kind):
+                self._places[kind].append(replace(place, object=object_name(namespace, name)))
+
+
+def _holder(item: AnyApplication) -> Holder:
+    kind = next(kind for kind in listing.TYPES if isinstance(item, kind.shape))
+    is_paused = item.is_paused if isinstance(item, Application) else item.spec.suspend
+    syncs = item.syncs_itself if isinstance(item, Application) else True
+    return Holder(
+        title=item.title,
+        namespace=item.metadata.namespace,
+        name=f"{kind.resource}.{kind.group}/{item.metadata.name}",
+        is_argo_cds=kind is listing.ARGO_CD,
+        is_paused=is_paused,
+        is_active=syncs and not is_paused,
+    )
 
 
 def place_of(item: AnyApplication) -> Place:

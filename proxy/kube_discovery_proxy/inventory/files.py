@@ -7,25 +7,24 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import yaml
 
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.release import Release
-from kube_discovery_proxy.check.manifest_schemas import ManifestJudge
 from kube_discovery_proxy.coverage import Coverage, Gap, GapCause, Source
 from kube_discovery_proxy.manifests import kustomization, mentions, pointers, quick_look, walk
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.mentions import Mention, Role
-from kube_discovery_proxy.manifests.objects import MAX_BYTES, Text
+from kube_discovery_proxy.manifests.objects import MAX_BYTES, Object, Text
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
 from kube_discovery_proxy.manifests.walk import Found, Walk
 from kube_discovery_proxy.rendering import chart_values, helm, template_lines
 from kube_discovery_proxy.rendering.chart_values import Values
 from kube_discovery_proxy.rendering.helm import Rendered
 from kube_discovery_proxy.rendering.template_lines import Placer
-from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system import yamltext
 from kube_discovery_proxy.system.programs import ProgramError
 from kube_discovery_proxy.text import clip, without_passwords
 
@@ -64,6 +63,13 @@ class ChartRender(NamedTuple):
     found: list[Occurrence]
 
 
+class Visitor(Protocol):
+    """It is given the whole of each object whose kind it concerns, since none is kept."""
+
+    def concerns(self, kind: Kind) -> bool: ...
+    def add(self, item: Object, file: str, line: int) -> None: ...
+
+
 class FileReader:
     """Finds the uses of the kinds that `wanted` picks."""
 
@@ -72,7 +78,9 @@ class FileReader:
         wanted: Callable[[Kind], bool],
         target: Release,
         ignore: Sequence[str],
+        *,
         allows_empty: bool,
+        visitor: Visitor | None = None,
     ) -> None:
         self.found: list[Occurrence] = []
         self.coverage = Coverage()
@@ -84,8 +92,7 @@ class FileReader:
         self.renders: list[ChartRender] = []
         # The mentions that only speak of an API.
         self.prose: list[Occurrence] = []
-        # It is given the whole of each object whose kind it concerns.
-        self.schemas: ManifestJudge | None = None
+        self._visitor = visitor
         self.stdin = b""
         # Every group that a manifest names.
         self.groups: set[str] = set()
@@ -116,6 +123,11 @@ class FileReader:
                 self._charts[path] = self._chart(path, None)
         self._render_again()
         self._keep_mentions(names)
+        self._check_bases()
+        self._check_not_empty()
+
+    def _check_bases(self) -> None:
+        """Report what a kustomization takes, and was not read."""
         for path, name in self._inputs:
             base = path.parent / name
             where = f"its base {clip(without_passwords(name))}"
@@ -127,6 +139,8 @@ class FileReader:
                 self._miss(
                     GapCause.PARTIAL, f"{path}: {where} is not among the paths.", _build(path)
                 )
+
+    def _check_not_empty(self) -> None:
         self._has_objects |= bool(self.found)
         self.is_empty = not (self._has_objects or self.coverage.gaps or self.coverage.ignored)
         self.is_empty &= not self.coverage.notes
@@ -137,7 +151,7 @@ class FileReader:
 
     def mentions_in(self, data: bytes, source: str) -> list[Occurrence]:
         """Find the mentions that a file would have with this content."""
-        other = FileReader(self._wanted, self._target, (), True)
+        other = FileReader(self._wanted, self._target, (), allows_empty=True)
         other._parse(data, source, quiet=True)
         return other._mentions
 
@@ -190,7 +204,7 @@ class FileReader:
         text, self._understood = Text.of(data), set()
         is_pasted = "\u00a0" in text.text and _NO_BREAK_SPACE.search(text.text)
         if is_pasted and quick_look.is_manifest(text.text) and not place:
-            self._miss(GapCause.DAMAGED, yamlfile.pasted(text.text, source), _MEND)
+            self._miss(GapCause.DAMAGED, yamltext.pasted(text.text, source), _MEND)
             return
         try:
             if is_manifest := quick_look.is_manifest(text.text):
@@ -201,28 +215,29 @@ class FileReader:
                 self._pointers(text, source, place)
         except yaml.YAMLError as error:
             if not quiet:
-                message = yamlfile.explain(error, source, MAX_DEPTH, text.text)
+                message = yamltext.explain(error, source, MAX_DEPTH, text.text)
                 self._miss(GapCause.DAMAGED, message, _MEND)
                 return
             is_manifest = False
         if not place:
             self._mention(text, source)
-            self._giving += [source] * chart_values.may_give(text.text)
+            if chart_values.may_give(text.text):
+                self._giving.append(source)
         if is_manifest:
             self.coverage.count(Source.FILES)
             self._has_objects = self._has_objects or quick_look.has_object(text.text)
 
     def _objects(self, text: Text, source: str, place: Placer | None) -> None:
-        schemas = self.schemas
-        whole = bool(schemas and quick_look.may_hold(text.text, schemas.concerns))
+        visitor = self._visitor
+        whole = bool(visitor and quick_look.may_hold(text.text, visitor.concerns))
         if not (quick_look.may_hold(text.text, self._concerns) or whole):
             text.check_syntax()
             return
         for item in text.each_object(whole=whole):
             line, note = place(item.kind) if place else (item.line, "")
             self._understood.update(item.lines if item.ignored else [item.line])
-            if schemas and not item.ignored:
-                schemas.add(item, source, line)
+            if visitor and not item.ignored:
+                visitor.add(item, source, line)
             if self._concerns(item.kind) and item.ignored:
                 self.coverage.ignored_objects += 1
             elif meant := quick_look.misspells(item.kind):

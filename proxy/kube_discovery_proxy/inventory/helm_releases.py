@@ -3,17 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 import yaml
 
-from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.check import reading
+from kube_discovery_proxy.apis.names import Api, Kind
 from kube_discovery_proxy.coverage import Coverage, GapCause, Source
 from kube_discovery_proxy.gitops import release_record
 from kube_discovery_proxy.gitops.release_record import RecordError
+from kube_discovery_proxy.inventory import listed
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.manifests import quick_look
 from kube_discovery_proxy.manifests.objects import Text
@@ -43,19 +43,46 @@ class Revision(NamedTuple):
     problem: str
 
 
-@dataclass
+class ReleaseName(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
 class HelmHistory:
     """The revisions of one Helm release."""
 
     # Whether it is stored in secrets, in configmaps, or in both.
-    drivers: list[str] = field(default_factory=list)
+    drivers: tuple[str, ...] = ()
     # Those from which the next upgrade starts, and those that matter only to a rollback.
-    current: list[Revision] = field(default_factory=list)
-    earlier: list[Revision] = field(default_factory=list)
+    current: tuple[Revision, ...] = ()
+    earlier: tuple[Revision, ...] = ()
 
     @property
     def problem(self) -> str:
-        return next((each.problem for each in self.current if each.problem), "")
+        return next((revision.problem for revision in self.current if revision.problem), "")
+
+    @property
+    def current_kinds(self) -> set[Kind]:
+        return {kind for revision in self.current for kind, _ in revision.objects}
+
+    @property
+    def kinds(self) -> set[Kind]:
+        earlier = {kind for revision in self.earlier for kind, _ in revision.objects}
+        return self.current_kinds | earlier
+
+    def adding(self, driver: str, revisions: list[Revision]) -> "HelmHistory":
+        """Add the revisions that one driver holds, the oldest first."""
+        *before, latest = revisions
+        # After a failed upgrade, the next starts from the last revision that was deployed.
+        deployed = [revision for revision in revisions if revision.status == "deployed"][-1:]
+        earlier = (revision for revision in before if revision.objects and revision not in deployed)
+        return HelmHistory(
+            (*self.drivers, driver), (*self.current, *deployed, latest), (*self.earlier, *earlier)
+        )
 
 
 async def read(
@@ -63,44 +90,48 @@ async def read(
     namespaces: Sequence[str],
     wanted: Callable[[Kind], bool],
     coverage: Coverage,
-) -> dict[tuple[str, str], HelmHistory]:
-    """Read every release that is installed, by its namespace and name."""
-    releases: defaultdict[tuple[str, str], HelmHistory] = defaultdict(HelmHistory)
-    query = {"labelSelector": "owner=helm", "limit": PAGE_SIZE}
+) -> dict[ReleaseName, HelmHistory]:
+    """Read every release that is installed."""
     driver = os.environ.get("HELM_DRIVER", "").lower()
-    named = f"{driver.removesuffix('s')}s"
-    if driver not in ("", "memory") and named not in RESOURCES:
+    chosen = f"{driver.removesuffix('s')}s"
+    if driver not in ("", "memory") and chosen not in RESOURCES:
         message = f"HELM_DRIVER is {clip(driver)}, and only Secrets and ConfigMaps can be read."
         remedy = "Pipe `helm get manifest` of each release into `scan -`."
         coverage.miss(Source.HELM_RELEASES, GapCause.PARTIAL, message, remedy)
+    releases: defaultdict[ReleaseName, HelmHistory] = defaultdict(HelmHistory)
     for resource in RESOURCES:
         # If the driver is known to be the other one, these hold no release of this user's.
-        own = Coverage() if named in RESOURCES and named != resource else coverage
-        revisions: defaultdict[tuple[str, str], list[Revision]] = defaultdict(list)
-        listed = reading.Listed(
-            "", "v1", resource, Source.HELM_RELEASES, "which hold Helm releases", query
-        )
-        async for item in reading.read(upstream, listed, _Stored, own, namespaces):
-            name = item.metadata.namespace, item.metadata.labels.get("name", "")
-            revisions[name].append(_revision(item, wanted, in_secret=resource == "secrets"))
-        for name, stored in revisions.items():
-            *earlier, latest = sorted(stored)
-            if latest.status != "uninstalled":
-                # After a failed upgrade, the next starts from the last revision that was deployed.
-                deployed = [each for each in sorted(stored) if each.status == "deployed"][-1:]
-                releases[name].drivers.append(resource)
-                releases[name].current += [*deployed, latest]
-                releases[name].earlier += [e for e in earlier if e.objects and e not in deployed]
+        own = Coverage() if chosen in RESOURCES and chosen != resource else coverage
+        for name, stored in (await _revisions(upstream, resource, namespaces, wanted, own)).items():
+            if max(stored).status != "uninstalled":
+                releases[name] = releases[name].adding(resource, sorted(stored))
         if own is not coverage:
             coverage.notes += own.not_read
     for name, release in releases.items():
         if release.problem:
-            message = f"Helm release {'/'.join(name)}: {release.problem}."
+            message = f"Helm release {name}: {release.problem}."
             remedy = "See whether `helm get manifest` can read it, and pipe that into `scan -`."
             coverage.miss(Source.HELM_RELEASES, GapCause.DAMAGED, message, remedy)
         else:
             coverage.count(Source.HELM_RELEASES)
     return dict(sorted(releases.items()))
+
+
+async def _revisions(
+    upstream: Upstream,
+    resource: str,
+    namespaces: Sequence[str],
+    wanted: Callable[[Kind], bool],
+    coverage: Coverage,
+) -> dict[ReleaseName, list[Revision]]:
+    query = {"labelSelector": "owner=helm", "limit": PAGE_SIZE}
+    api = Api("", "v1", resource)
+    records = listed.Listed(api, Source.HELM_RELEASES, "which hold Helm releases", query)
+    revisions = defaultdict(list)
+    async for item in listed.read(upstream, records, _Stored, coverage, namespaces):
+        name = ReleaseName(item.metadata.namespace, item.metadata.labels.get("name", ""))
+        revisions[name].append(_revision(item, wanted, in_secret=resource == "secrets"))
+    return revisions
 
 
 def _revision(item: _Stored, wanted: Callable[[Kind], bool], *, in_secret: bool) -> Revision:

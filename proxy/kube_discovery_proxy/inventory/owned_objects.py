@@ -1,64 +1,74 @@
 """The objects, of any kind, whose `ownerReferences` name some version of a CRD."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Api, Kind
 from kube_discovery_proxy.coverage import Gap, GapCause
-from kube_discovery_proxy.findings import uses
-from kube_discovery_proxy.findings.finding import Evidence, Note
 from kube_discovery_proxy.inventory import custom_objects
 from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.inventory.custom_objects import Owned
-from kube_discovery_proxy.kube.lists import GoneError
+from kube_discovery_proxy.kube.lists import ApiError, GoneError
+from kube_discovery_proxy.kube.objects import Ref
 from kube_discovery_proxy.system.workers import for_each
+from kube_discovery_proxy.text import some
 
 SOURCE = "owner_references"
 
 
-def owner_kinds(item: Owned) -> list[Kind]:
-    owners = item.metadata.owner_references or ()
-    return [Kind.of(each.get("apiVersion", ""), each.get("kind", "")) for each in owners]
+@dataclass(frozen=True)
+class OwnedObjects:
+    items: list[tuple[Api, Owned]]
+    # Set if some resources could not be listed.
+    gap: Gap | None
 
 
 async def read(
-    inventory: Inventory, is_stale: Callable[[Kind], bool]
-) -> tuple[list[tuple[Api, Owned]], list[Evidence]]:
-    """List the metadata of everything. Gives the objects with such an owner, and what failed."""
-    view, found, failed = inventory.view, list[tuple[Api, Owned]](), list[str]()
+    inventory: Inventory, is_old_owner: Callable[[Kind], bool], is_flagged: Callable[[Kind], bool]
+) -> OwnedObjects:
+    """List the metadata of everything, and keep the objects that have such an owner.
 
-    async def resources() -> AsyncIterator[Api]:
-        for group, versions in view.catalog.items():
-            seen = {"events"}
-            for version in versions:
-                for name, resource in (version.resources or {}).items():
-                    # To list a deprecated API of Kubernetes' would count against the upgrade.
-                    is_flagged = not lifecycle.is_custom(group) and uses.finding(
-                        view.unfiltered, Kind(group, version.name, resource.kind)
-                    )
-                    if resource.watchable and name not in seen and not is_flagged:
-                        seen.add(name)
-                        yield Api(group, version.name, name)
+    A kind of Kubernetes' that `is_flagged` is left out, since its list would count as a call.
+    """
+    found: list[tuple[Api, Owned]] = []
+    failed: set[str] = set()
 
     async def list_all(api: Api) -> None:
-        for namespace in inventory.invocation.namespaces or [""]:
+        for namespace in inventory.scope.namespaces or [""]:
+            items = custom_objects.metadata_items(inventory.upstream, Ref(api, namespace), Owned)
             try:
-                async for item in custom_objects.items(inventory.upstream, api, namespace):
-                    if any(map(is_stale, owner_kinds(item))):
+                async for item in items:
+                    if any(map(is_old_owner, item.owner_kinds)):
+                        # Nothing needs these, and they are most of its size.
                         item.metadata.managed_fields = item.metadata.annotations = None
                         found.append((api, item))
             except GoneError:
                 pass  # it is in no namespace, or its CRD has just gone
-            except custom_objects.LIST_ERRORS:
-                failed.append(api.resource)
+            except ApiError:
+                failed.add(api.resource)
         advance(1, 0)
 
     with inventory.progress("Reading owners") as advance:
-        await for_each(resources(), list_all, custom_objects.CRDS_AT_ONCE)
-    found.sort(key=lambda each: (each[0], each[1].title))
-    if not (names := sorted(set(failed))):
-        return found, []
-    more = f" and {len(names) - 3} more" if names[3:] else ""
-    message = f"Could not list {', '.join(names[:3])}{more}, whose owners may be in an old version."
-    gap = Gap(SOURCE, GapCause.FAILED, message, "Grant list on them, or mend what fails.")
-    return found, [gap if inventory.expects_removal else Note(message)]
+        await for_each(_resources(inventory, is_flagged), list_all, custom_objects.CRDS_AT_ONCE)
+    found.sort(key=lambda pair: (pair[0], pair[1].title))
+    return OwnedObjects(found, _gap(sorted(failed)) if failed else None)
+
+
+def _resources(inventory: Inventory, is_flagged: Callable[[Kind], bool]) -> Iterator[Api]:
+    """Name each resource in one of its versions."""
+    for group, versions in inventory.view.catalog.items():
+        seen = {"events"}
+        for version in versions:
+            for name, resource in (version.resources or {}).items():
+                kind = Kind(group, version.name, resource.kind)
+                if not resource.watchable or name in seen:
+                    continue
+                if lifecycle.is_custom(group) or not is_flagged(kind):
+                    seen.add(name)
+                    yield Api(group, version.name, name)
+
+
+def _gap(resources: list[str]) -> Gap:
+    message = f"Could not list {some(resources, 3)}, whose owners may be in an old version."
+    return Gap(SOURCE, GapCause.FAILED, message, "Grant list on them, or mend what fails.")

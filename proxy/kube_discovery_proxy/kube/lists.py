@@ -21,16 +21,31 @@ ONE_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
-class ForbiddenError(Exception):
-    def __str__(self) -> str:
-        return "the apiserver forbids it"
+class ApiError(Exception):
+    """The apiserver did not do what was asked. The text can end a sentence."""
+
+    def __init__(self, message: str, status: int = 0, said: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        # The apiserver's own words, which can quote the object.
+        self.said = said
+
+    @property
+    def is_object_gone(self) -> bool:
+        """Whether it is a 404 for the object, and not for a version that is no longer served."""
+        return self.status == 404 and self.said.endswith('" not found')
 
 
-class GoneError(Exception):
+class ForbiddenError(ApiError):
+    def __init__(self, message: str = "the apiserver forbids it") -> None:
+        super().__init__(message, 403)
+
+
+class GoneError(ApiError):
     """The resource is not served, or the apiserver no longer remembers where a watch stood."""
 
-    def __str__(self) -> str:
-        return "the apiserver does not have it"
+    def __init__(self) -> None:
+        super().__init__("the apiserver does not have it", 404)
 
 
 class _ListMetadata(

@@ -19,7 +19,7 @@ from kube_discovery_proxy.apis import lifecycle, vendors
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.manifests.objects import Text
-from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system import yamltext
 
 # How many lines apart the keys of one mapping may be, and how many characters on one line.
 MAX_LINES, MAX_WIDTH = 60, 300
@@ -73,7 +73,7 @@ def find(text: Text, file: str, wanted: Callable[[Kind], bool]) -> Iterator[Ment
     for quoted in _QUOTED.finditer(text.text) if "\\" in text.text else ():
         if re.search(r'\\[n"]', quoted[1]) and not search.is_recorded(quoted.start()):
             with suppress(yaml.YAMLError):
-                inner = Text(yaml.load(quoted[1], yamlfile.Loader))
+                inner = Text(yamltext.value(quoted[1]))
                 starts.append(quoted.start())
                 ends.append(quoted.end())
                 line = text.line_at(quoted.start(1))

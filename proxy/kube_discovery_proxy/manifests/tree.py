@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from kube_discovery_proxy.system import libyaml, yamlfile
+from kube_discovery_proxy.system import yamltext
 
 # A CRD's schema nests far deeper than a policy does.
 MAX_DEPTH = 200
@@ -18,7 +18,6 @@ MAX_VALUES = 2_000_000
 MERGE = "<<"
 
 _REST_OF_LINE = re.compile(r"(?:[ \t]++#[^\r\n]*+)?")
-_SURROGATES = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2})\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 _TOO_MANY = f"a document of over {MAX_VALUES} values, aliases included; split it"
 _NOT_BLANK = re.compile(r"\S")
 _STARTS = (yaml.MappingStartEvent, yaml.SequenceStartEvent)
@@ -78,7 +77,7 @@ def documents(text: str, keys: Container[str] | None = None) -> Iterator[Node]:
     """
     _check_size(text)
     for offset, piece in _pieces(text):
-        next_event = yamlfile.Loader(_parsable(piece)).get_event
+        next_event = yamltext.events(_parsable(piece))
         while event := next_event():
             if type(event) is yaml.DocumentStartEvent:
                 root = _Reader(piece, next_event, keys).node(next_event(), 0)
@@ -92,7 +91,7 @@ def documents(text: str, keys: Container[str] | None = None) -> Iterator[Node]:
 
 def check_syntax(text: str) -> None:
     for _, piece in _pieces(text):
-        libyaml.check_syntax(_parsable(piece))
+        yamltext.check_syntax(_parsable(piece))
 
 
 def _check_size(text: str) -> None:
@@ -115,7 +114,7 @@ def _pieces(text: str) -> list[tuple[int, str]]:
 
 
 def _parsable(text: str) -> str:
-    return _SURROGATES.sub(_joined, text) if re.match(r"\s*[{\[]", text) else text
+    return yamltext.parsable(text, padding="\ue000\ue000")
 
 
 def line_end(text: str, at: int) -> int:
@@ -223,11 +222,3 @@ class _Reader:
 
 def _mistake(problem: str, event: Any) -> yaml.YAMLError:
     return yaml.MarkedYAMLError(None, None, problem, event.start_mark)
-
-
-def _joined(pair: re.Match[str]) -> str:
-    """YAML's escape for what JSON writes as a pair. Two quiet characters keep every place."""
-    if not pair[1]:
-        return pair[0]
-    character = json.loads(f'"{pair[0]}"')
-    return f"\\U{ord(character):08x}\ue000\ue000"

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ import msgspec
 
 from kube_discovery_proxy.coverage import Coverage, Outcome
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.findings.remedies import Remedy
+from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.system.files import write_atomically
 
 # After so many objects have failed, the rest would too.
@@ -43,9 +47,40 @@ class Item(msgspec.Struct):
     kept: list[str] = []
     unkeep: list[str] = []
 
-    def refuse(self, *problems: object) -> None:
+    def refuse(self, problem: str) -> None:
         self.state = ItemState.REFUSED
-        self.problems += map(str, problems)
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+    @property
+    def has_enough_problems(self) -> bool:
+        return len(self.problems) >= MAX_PROBLEMS
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of `migrate`."""
+
+    inventory: Inventory
+    # Without it, each write is only tried as a dry run.
+    write: bool
+    backups: Path
+    # It spells a command for a message.
+    spell: Callable[[Remedy], str]
+    # It tells the user something at once.
+    say: Callable[[str], object]
+
+    @property
+    def done(self) -> ItemState:
+        return ItemState.MIGRATED if self.write else ItemState.WOULD_MIGRATE
+
+    def back_up_object(self, crd: str, name: str, item: dict[str, Any]) -> Path:
+        """Save an object of a CRD, or in a trial see that it could be saved. Give the folder."""
+        folder = self.backups / "crds" / part(crd)
+        check_folder(folder)
+        if self.write:
+            save(folder, name, item)
+        return folder
 
 
 class Migration(msgspec.Struct):

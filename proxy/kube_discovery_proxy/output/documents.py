@@ -4,7 +4,8 @@ import json
 import sys
 
 import msgspec
-import yaml
+
+from kube_discovery_proxy.system import yamltext
 
 
 def dump(result: object, output_format: str, *, stderr: bool = False) -> None:
@@ -15,6 +16,5 @@ def dump(result: object, output_format: str, *, stderr: bool = False) -> None:
         stream.writelines(json.JSONEncoder(indent=2).iterencode(document))
         stream.write("\n")
     else:
-        dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-        yaml.dump(document, stream, dumper, sort_keys=False)
+        stream.write(yamltext.dump(document))
     stream.flush()

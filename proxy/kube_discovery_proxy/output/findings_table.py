@@ -6,12 +6,16 @@ from itertools import groupby
 
 from kube_discovery_proxy.apis.names import api_version
 from kube_discovery_proxy.apis.removals import Remover
-from kube_discovery_proxy.check import invocation
 from kube_discovery_proxy.coverage import Source
 from kube_discovery_proxy.findings.discovery_changes import DiscoveryChange
-from kube_discovery_proxy.findings.finding import Finding, Place, Problem, Result, Step
-from kube_discovery_proxy.output.screen import NOT_JUDGED, Screen, some
-from kube_discovery_proxy.text import count
+from kube_discovery_proxy.findings.finding import Finding, Place, Problem, Step
+from kube_discovery_proxy.findings.remedies import ScanForVendor
+from kube_discovery_proxy.output import documents
+from kube_discovery_proxy.output.answer import Answer
+from kube_discovery_proxy.output.markdown import screen_for
+from kube_discovery_proxy.output.remedies import joined
+from kube_discovery_proxy.output.screen import NOT_JUDGED, Screen
+from kube_discovery_proxy.text import count, some
 
 # A cluster with hundreds of CRDs would push what the user must do off the screen.
 MAX_CHANGES = 30
@@ -33,72 +37,96 @@ _READ = {
 }
 
 
-def show(screen: Screen, result: Result, *, with_changes: bool = False) -> None:
-    _verdict(screen, result)
-    due = result.blockers[: len(result.blockers) - len(result.waiting)]
-    for step, findings in groupby(due, lambda each: each.step):
+def show(screen: Screen, answer: Answer, *, with_changes: bool = False) -> None:
+    result = answer.result
+    _verdict(screen, answer)
+    due = [finding for finding in result.blockers if not result.is_waiting(finding)]
+    for step, findings in groupby(due, lambda finding: finding.step):
         screen.heading(f"Step {step}: {_STEPS[step]}", "red")
-        _findings(screen, list(findings))
-    if result.waiting:
+        _findings(screen, answer, list(findings))
+    if waiting := len(result.blockers) - len(due):
         screen.heading("Then plan again")
-        waiting = count(len(result.waiting), "finding")
-        screen.line(f"The next steps are not due before that. So far they have {waiting}.")
-    elif result.is_vendors and "server" in result.about:
-        screen.heading(f"Step {Step.INSTALL}: Install the release")
-        screen.line(
-            f"{'First plan again, to see that nothing blocks. ' * bool(due)}{_RELEASE_NOTES}"
-        )
-        for note in result.closing:
-            screen.line(note.text)
-            screen.command(note.command)
-    if later := [each for each in result.findings if not each.blocks]:
+        so_far = count(waiting, "finding")
+        screen.line(f"The next steps are not due before that. So far they have {so_far}.")
+    elif answer.is_vendors and answer.invocation.cluster:
+        _install(screen, answer)
+    if later := [finding for finding in result.findings if not finding.blocks]:
         screen.heading("Later, since these do not block", "yellow")
-        _findings(screen, later)
+        _findings(screen, answer, later)
     if with_changes:
-        _changes(screen, result.about["changes"])
+        _changes(screen, answer.changes)
     screen.gaps(result.coverage)
 
 
-def _verdict(screen: Screen, result: Result) -> None:
-    blockers, goal, coverage = result.blockers, result.goal, result.coverage
-    # A vendor's removal, or what the policy hides, stands against something else.
-    by_target = any(
-        each.status is not Problem.HIDDEN and each.removed_by != Remover.VENDOR for each in blockers
-    )
-    against = goal if by_target else "this policy or a vendor's upgrade"
-    blocked = f"{count(len(blockers), 'thing')} to fix for {against}"
-    if result.is_vendors:
-        blocked = f"{count(len({each.step for each in blockers}), 'step')} to take before {goal}"
-    unjudged = "the vendor's controller was not judged" if result.is_vendors else NOT_JUDGED
+def _install(screen: Screen, answer: Answer) -> None:
+    screen.heading(f"Step {Step.INSTALL}: Install the release")
+    first = "First plan again, to see that nothing blocks. " if answer.result.blockers else ""
+    screen.line(first + _RELEASE_NOTES)
+    for note in answer.result.notes:
+        if note.remedy:
+            screen.line(note.text)
+            screen.command(answer.invocation.spell(note.remedy))
+
+
+def _verdict(screen: Screen, answer: Answer) -> None:
+    result = answer.result
+    aside = _aside(answer)
+    unjudged = "the vendor's controller was not judged" if answer.is_vendors else NOT_JUDGED
     screen.verdict(
         result.outcome,
-        blocked=blocked + result.aside,
-        uncertain=f"Not all was read. Nothing that was read blocks {goal}{result.aside}.",
-        clear=f"No API blocks {goal}{result.aside}; {unjudged}.",
+        blocked=_blocked(answer) + aside,
+        uncertain=f"Not all was read. Nothing that was read blocks {answer.goal}{aside}.",
+        clear=f"No API blocks {answer.goal}{aside}; {unjudged}.",
     )
-    read = [count(coverage.read[key], noun) for key, noun in _READ.items() if key in coverage.read]
-    screen.line(f"Read: {', '.join(read) or 'no manifest'}. {coverage.ignored}")
-    if cluster := result.about.get("cluster"):
-        screen.line(f"The cluster is {cluster}, at {result.about['server']}.")
+    read = [count(result.read[key], noun) for key, noun in _READ.items() if key in result.read]
+    screen.line(f"Read: {', '.join(read) or 'no manifest'}. {result.coverage.ignored}")
+    if answer.invocation.cluster:
+        screen.line(f"The cluster is {answer.invocation.cluster}, at {answer.view.server}.")
 
 
-def _findings(screen: Screen, findings: list[Finding]) -> None:
+def _blocked(answer: Answer) -> str:
+    blockers = answer.result.blockers
+    if answer.is_vendors:
+        steps = {finding.step for finding in blockers}
+        return f"{count(len(steps), 'step')} to take before {answer.goal}"
+    # A vendor's removal, or what the policy hides, stands against something else.
+    by_target = any(
+        finding.status is not Problem.HIDDEN and finding.removed_by != Remover.VENDOR
+        for finding in blockers
+    )
+    against = answer.goal if by_target else "this policy or a vendor's upgrade"
+    return f"{count(len(blockers), 'thing')} to fix for {against}"
+
+
+def _aside(answer: Answer) -> str:
+    """Count the vendors' removals that nobody has asked about, for the first line."""
+    remedies = (remedy for finding in answer.result.findings for remedy in finding.remedies)
+    unasked = sum(isinstance(remedy, ScanForVendor) for remedy in remedies)
+    if not unasked or answer.is_vendors:
+        return ""
+    return f", and vendors have removed {count(unasked, 'API')} in these files"
+
+
+def _findings(screen: Screen, answer: Answer, findings: list[Finding]) -> None:
     """Show some findings, and then their advice and their commands, each once."""
-    for each, following in zip(findings, [*findings[1:], None], strict=True):
-        screen.subheading(each.action)
-        if each.places or not following or following.message != each.message:
-            screen.line(each.message, indent=4)
-        screen.items(_places(each.places), indent=4)
-    for advice in dict.fromkeys(each.advice for each in findings if each.advice):
+    for finding, following in zip(findings, [*findings[1:], None], strict=True):
+        screen.subheading(finding.action)
+        if finding.places or not following or following.message != finding.message:
+            screen.line(finding.message, indent=4)
+        screen.items(_places(answer.places(finding)), indent=4)
+    migrations = [finding for finding in findings if finding.step is Step.MIGRATE]
+    others = [finding for finding in findings if finding.step is not Step.MIGRATE]
+    for advice in dict.fromkeys(finding.advice for finding in findings if finding.advice):
         screen.line(advice)
-        own = (each for each in findings if each.advice == advice and each.step != Step.MIGRATE)
-        for command in dict.fromkeys(command for each in own for command in each.commands):
-            screen.command(command)
-    migrations = (each for each in findings if each.step == Step.MIGRATE)
-    if commands := invocation.joined(command for each in migrations for command in each.commands):
+        _commands(screen, answer, [finding for finding in others if finding.advice == advice])
+    if any(finding.remedies for finding in migrations):
         screen.line("Run:")
-        for command in commands:
-            screen.command(command)
+        _commands(screen, answer, migrations)
+
+
+def _commands(screen: Screen, answer: Answer, findings: list[Finding]) -> None:
+    for remedy in joined(remedy for finding in findings for remedy in finding.remedies):
+        screen.command(answer.invocation.spell(remedy))
 
 
 def _places(places: Sequence[Place]) -> list[str]:
@@ -131,3 +159,10 @@ def _changes(screen: Screen, changes: list[DiscoveryChange]) -> None:
         f"{api_version(c.group, c.version)} {c.kind}: {c.warning}" for c in changes if c.warning
     ]
     screen.bullets("Twins that a rule hides", risks)
+
+
+def print_in(output_format: str, answer: Answer, *, with_changes: bool = False) -> None:
+    if screen := screen_for(output_format):
+        show(screen, answer, with_changes=with_changes)
+    else:
+        documents.dump(answer.document(), output_format)

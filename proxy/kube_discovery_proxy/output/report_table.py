@@ -5,9 +5,9 @@ from datetime import datetime
 
 from kube_discovery_proxy.apis.removals import Remover
 from kube_discovery_proxy.coverage import GapCause, Outcome, Source
-from kube_discovery_proxy.output.screen import MAX_LISTED, NOT_JUDGED, Screen, some
+from kube_discovery_proxy.output.screen import MAX_LISTED, NOT_JUDGED, Screen
 from kube_discovery_proxy.policy.hiding_less import BYPASSED
-from kube_discovery_proxy.text import count
+from kube_discovery_proxy.text import count, some
 from kube_discovery_proxy.traffic.flagging import Status
 from kube_discovery_proxy.traffic.report import ApiRow, CallerRow, Report
 

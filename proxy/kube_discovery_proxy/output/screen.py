@@ -101,11 +101,6 @@ class Screen:
             self.line(start + last, style="dim" if [*first, last] == head else "", hang=len(start))
 
 
-def some(names: Sequence[str], limit: int = MAX_LISTED) -> str:
-    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
-
-
 class _Lines:
     def __init__(self, what: str) -> None:
         self._what, self._done, self._due = what, 0, time.monotonic() + PROGRESS_SECONDS

@@ -8,7 +8,6 @@ from enum import EnumType, StrEnum
 from itertools import chain
 from typing import Any, TypeVar
 
-import yaml
 from yaml import MappingNode, Node, ScalarNode
 
 from kube_discovery_proxy.apis import rules
@@ -17,7 +16,7 @@ from kube_discovery_proxy.apis.removals import Removal
 from kube_discovery_proxy.apis.rules import Rule
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.policy import Policy
-from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system import yamlfile, yamltext
 from kube_discovery_proxy.system.yamlfile import Reader
 from kube_discovery_proxy.text import clip, suggest
 
@@ -160,7 +159,7 @@ def write(policy: Policy) -> str:
         for key, value in as_document(policy).items()
         if value != defaults[key] or key in ("mode", "keep", "keepInUse", "deny")
     }
-    return yaml.safe_dump(shown, sort_keys=False)
+    return yamltext.dump(shown)
 
 
 def _choice(options: type[E]) -> Callable[[str], E]:

@@ -21,22 +21,18 @@ class Stuck(msgspec.Struct, frozen=True):
 
 def find(
     view: PolicyView, needs: Needs, dependents: Dependents, cluster: ClusterNames
-) -> list[Stuck]:
-    withheld = {
-        kind: verdict
-        for kind in needs.used
-        if (verdict := view.withholds(view.api_of(kind), kind.kind))
-    }
-    return [
-        Stuck(
-            application,
-            clip(str(kind)),
-            f"{application} cannot sync a change, because it has {clip(str(kind))}, which "
-            f"`{withheld[kind].reason}` withholds.",
-            cure(view, kind),
+) -> dict[Kind, list[Stuck]]:
+    verdicts = {kind: view.withholds(view.api_of(kind), kind.kind) for kind in needs.used}
+    reasons = {kind: verdict.reason for kind, verdict in verdicts.items() if verdict}
+    found: dict[Kind, list[Stuck]] = {}
+    for kind, application in sorted(dependents.users(cluster, reasons.keys())):
+        api = clip(str(kind))
+        message = (
+            f"{application} cannot sync a change, because it has {api}, which "
+            f"`{reasons[kind]}` withholds."
         )
-        for kind, application in sorted(dependents.users(cluster, withheld.keys()))
-    ]
+        found.setdefault(kind, []).append(Stuck(application, api, message, cure(view, kind)))
+    return found
 
 
 def cure(view: PolicyView, kind: Kind) -> str:

@@ -23,7 +23,7 @@ from kube_discovery_proxy.manifests.objects import MAX_BYTES, Text
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
 from kube_discovery_proxy.manifests.walk import Found, Walk
 from kube_discovery_proxy.rendering import helm
-from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system import yamlfile, yamltext
 from kube_discovery_proxy.system.programs import ProgramError
 
 CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
@@ -70,7 +70,7 @@ def in_text(data: bytes, origin: str) -> list[Definition]:
         items = text.each_object(whole=True)
         return [Definition.of(item.place.value, origin) for item in items if item.kind == CRD]
     except yaml.YAMLError as error:
-        raise UserError(yamlfile.explain(error, origin, MAX_DEPTH)) from None
+        raise UserError(yamltext.explain(error, origin, MAX_DEPTH)) from None
     except msgspec.ValidationError as error:
         raise UserError(f"{origin}: a CRD in it is not valid: {error}; mend it") from None
 

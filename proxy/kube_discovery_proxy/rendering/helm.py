@@ -18,7 +18,7 @@ from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.objects import Text
 from kube_discovery_proxy.rendering.chart_values import Values
-from kube_discovery_proxy.system import programs
+from kube_discovery_proxy.system import programs, yamltext
 from kube_discovery_proxy.system.programs import ProgramError
 
 _SOURCE = re.compile(rb"^# Source: [^/\n]*/(.*)\n", re.MULTILINE)
@@ -93,7 +93,7 @@ def _without_missing(chart: Path, copy: Path) -> Path:
         for path in (copy / name for name in _LISTS):
             if listed := (settings := _settings(path))["dependencies"]:
                 held = [each.value for each in listed if _is_held(copy, each["name"].text)]
-                path.write_text(yaml.safe_dump(settings.value | {"dependencies": held}))
+                path.write_text(yamltext.dump(settings.value | {"dependencies": held}))
     except OSError as error:
         raise ProgramError(f"it could not be copied ({error.strerror or 'a file in it'})") from None
     return copy

@@ -1,26 +1,27 @@
 """The way of every request: authenticate, classify, deny, guard, filter or relay, record.
 
-The handler decides without waiting. A step that has to read from the apiserver first gives a
-coroutine, and only such a request gets a task.
+Most requests are only relayed, and get no task: the relay calls back once the apiserver answers.
+A request that must wait for anything else takes the same steps in a coroutine.
 """
 
 import asyncio
 import time
+from collections.abc import Coroutine
 from functools import partial
+from typing import Any
 
 from kube_discovery_proxy.errors import StatusError, UpstreamError
 from kube_discovery_proxy.kube.client import READS
-from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.serve import message
 from kube_discovery_proxy.serve.cluster.state import Cluster
 from kube_discovery_proxy.serve.message import Request
-from kube_discovery_proxy.serve.reply import Reply
-from kube_discovery_proxy.serve.steps import secret_guard
+from kube_discovery_proxy.serve.reply import Answering, Reply
+from kube_discovery_proxy.serve.steps import relay, secret_guard
 from kube_discovery_proxy.serve.steps.cache_build import CacheBuild
 from kube_discovery_proxy.serve.steps.conversion import ConversionFallback
 from kube_discovery_proxy.serve.steps.denial import Denial
-from kube_discovery_proxy.serve.steps.filtering import Discovery, client_of
+from kube_discovery_proxy.serve.steps.filtering import Discovery
 from kube_discovery_proxy.serve.steps.identity import Identity
 from kube_discovery_proxy.serve.steps.prune_guard import PruneGuard
 from kube_discovery_proxy.serve.steps.recorder import Recorder
@@ -28,7 +29,6 @@ from kube_discovery_proxy.serve.steps.relay import Relay
 from kube_discovery_proxy.serve.steps.tunnel import Tunnel
 from kube_discovery_proxy.system.supervise import wait_at_most
 from kube_discovery_proxy.traffic.request import Document, RequestInfo, classify
-from kube_discovery_proxy.wire.pending import Pending
 
 # As nginx logs a caller who left before the response began. The request may still have arrived.
 CALLER_LEFT = 499
@@ -52,51 +52,71 @@ class Handler:
         self._stopping = False
         self._metrics.open_watches.set_function(lambda: len(self._watches))
 
-    def answer(self, request: Request) -> Pending[Reply]:
-        started, info = time.monotonic(), classify(request.method, request.target)
+    def answer(self, request: Request) -> Answering:
+        cluster = self._cluster
+        started = time.monotonic()
+        info = classify(request.method, request.target)
         try:
-            decided = self._decide(info, request, started)
-        except Exception as error:
-            decided = Pending(error)
-        follow = partial(self._follow, info, None if request.upgrade else started)
-        return decided.then(follow, partial(self._refuse, info, request, follow))
+            message.check(request)
+            self._identity.authenticate(request.headers)
+        except StatusError as error:
+            return self._turn_away(info, started, error)
+        request.as_proxy = self._identity.as_proxy
+        cluster.ledger.requests += 1
+
+        view = cluster.view  # One view judges all of a request, whatever is learned meanwhile.
+        if self._must_wait(info, request, view):
+            return self._answer_in_steps(info, request, started)
+        return relay.begin(
+            cluster.upstream,
+            request,
+            on_reply=partial(self._relayed, info, request, view, started),
+            on_error=partial(self._not_relayed, info, request, view, started),
+        )
 
     def end_watches(self) -> None:
         self._stopping = True
         for watch in list(self._watches):
             watch.end()
 
-    def _decide(self, info: RequestInfo, request: Request, started: float) -> Pending[Reply]:
+    def _must_wait(self, info: RequestInfo, request: Request, view: PolicyView) -> bool:
+        """Tell whether any step but the relay has work with a request."""
         cluster = self._cluster
-        message.check(request)
-        self._identity.authenticate(request.headers)
-        request.as_proxy = self._identity.as_proxy
-        cluster.ledger.requests += 1
+        return bool(
+            info.api is None
+            or request.upgrade
+            or not cluster.is_known
+            or self._conversion.concerns(info, request)
+            or (cluster.route and secret_guard.applies(info))
+            or self._denial.concerns(view, info)
+            or self._guard.concerns(info, request)
+        )
 
-        if info.api is None:
-            return self._answer_other_path(info, request, started)
-        if self._conversion.concerns(info, request):
-            return Pending(self._conversion.answer(info, request, self._forward))
-        if cluster.route and secret_guard.applies(info):
-            checked = secret_guard.checked(request, cluster.route)
-            return Pending(checked).then(partial(self._forward, info))
-        return self._forward(info, request)
+    async def _answer_in_steps(self, info: RequestInfo, request: Request, started: float) -> Reply:
+        cluster = self._cluster
+        try:
+            if info.api is None:
+                reply = await self._cache_build.watch(
+                    info, request, self._answer_other_path(info, request, started)
+                )
+            elif self._conversion.concerns(info, request):
+                reply = await self._conversion.answer(info, request, self._forward)
+            elif cluster.route and secret_guard.applies(info):
+                checked = await secret_guard.checked(request, cluster.route)
+                reply = await self._forward(info, checked)
+            else:
+                reply = await self._forward(info, request)
+        except (StatusError, UpstreamError) as error:
+            reply = self._refuse(info, _refusal(error, request, info))
+        return self._follow(info, None if request.upgrade else started, reply)
 
-    def _answer_other_path(
+    async def _answer_other_path(
         self, info: RequestInfo, request: Request, started: float
-    ) -> Pending[Reply]:
+    ) -> Reply:
         """Answer a request that names no resource, such as one for discovery."""
         if info.document and self._cluster.view.policy.filters:
-            pending: Pending[Reply] = Pending(self._discover(info.document, info, request, started))
-        else:
-            pending = self._forward(info, request)
-        if client_of(request.headers) is not Client.ARGO_CD:
-            return pending
-        if request.target.partition("?")[0] == "/version":
-            return pending.then(self._cache_build.begin)
-        if info.document and self._cache_build.is_under_way:
-            return self._cache_build.watch(info.document, pending)
-        return pending
+            return await self._discover(info.document, info, request, started)
+        return await self._forward(info, request)
 
     async def _discover(
         self, document: Document, info: RequestInfo, request: Request, started: float
@@ -109,52 +129,58 @@ class Handler:
         self._recorder.answered(info, request.headers, reply.status, reply.headers)
         return reply
 
-    def _forward(self, info: RequestInfo, request: Request) -> Pending[Reply]:
-        """Send a request on. One view judges all of it, whatever is learned meanwhile."""
-        view = self._cluster.view
-        must_check = self._denial.concerns(view, info) or self._guard.concerns(info, request)
-        if must_check or not self._cluster.is_known:
-            return Pending(self._check_and_relay(info, request))
-        return self._relay(info, request, view)
-
-    async def _check_and_relay(self, info: RequestInfo, request: Request) -> Reply:
+    async def _forward(self, info: RequestInfo, request: Request) -> Reply:
+        cluster = self._cluster
         view = None
         try:
-            await self._cluster.known(as_proxy=request.as_proxy)
-            view = self._cluster.view
+            await cluster.known(as_proxy=request.as_proxy)
+            view = cluster.view
             await self._denial.check(view, info, request.headers)
             await self._guard.check(info, request)
+            way = Tunnel if request.upgrade else Relay
+            reply = await way.open(cluster.upstream, request)
         except (UpstreamError, asyncio.CancelledError) as error:
-            self._unanswered(info, request, view, error)
+            self._record_unanswered(info, request, view, error)
             raise
-        return await self._relay(info, request, view)
+        recorded = self._recorder.relayed(info, request.headers, view, reply)
+        return recorded if isinstance(recorded, Reply) else await recorded
 
-    def _relay(self, info: RequestInfo, request: Request, view: PolicyView) -> Pending[Reply]:
-        way = Tunnel if request.upgrade else Relay
-        return way.open(self._cluster.upstream, request).then(
-            partial(self._recorder.relayed, info, request.headers, view),
-            partial(self._unanswered, info, request, view),
+    def _relayed(
+        self, info: RequestInfo, request: Request, view: PolicyView, started: float, reply: Reply
+    ) -> Reply | Coroutine[Any, Any, Reply]:
+        return self._recorder.relayed(
+            info, request.headers, view, self._follow(info, started, reply)
         )
 
-    def _unanswered(
+    def _not_relayed(
+        self,
+        info: RequestInfo,
+        request: Request,
+        view: PolicyView,
+        started: float,
+        error: BaseException,
+    ) -> Reply | BaseException:
+        self._record_unanswered(info, request, view, error)
+        if not isinstance(error, UpstreamError):
+            return error
+        return self._follow(info, started, self._refuse(info, _refusal(error, request, info)))
+
+    def _record_unanswered(
         self, info: RequestInfo, request: Request, view: PolicyView | None, error: BaseException
-    ) -> BaseException:
+    ) -> None:
         """Record a request that the apiserver did not answer, or whose caller did not wait."""
         if isinstance(error, UpstreamError):
             code = _refusal(error, request, info).code
             self._recorder.failed(info, request.headers, code, error, view)
         elif isinstance(error, asyncio.CancelledError):
             self._recorder.flagged(info, request.headers, CALLER_LEFT, view=view)
-        return error
 
-    def _refuse(
-        self, info: RequestInfo, request: Request, follow: partial[Reply], error: BaseException
-    ) -> Reply | BaseException:
-        if not isinstance(error, StatusError | UpstreamError):
-            return error
-        reply = Reply.refusing(_refusal(error, request, info))
-        self._metrics.answered(info, reply.status)
-        return follow(reply)
+    async def _turn_away(self, info: RequestInfo, started: float, error: StatusError) -> Reply:
+        return self._follow(info, started, self._refuse(info, error))
+
+    def _refuse(self, info: RequestInfo, error: StatusError) -> Reply:
+        self._metrics.answered(info, error.code)
+        return Reply.refusing(error)
 
     def _follow(self, info: RequestInfo, started: float | None, reply: Reply) -> Reply:
         """Time a reply if it is meant to end soon, or else count it while it is open."""

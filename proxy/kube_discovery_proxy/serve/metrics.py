@@ -25,8 +25,7 @@ from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.gitops.guard.deletes import GuardRule, RefusedDelete
 from kube_discovery_proxy.policy.hiding_less import Notice, NoticeCause
-from kube_discovery_proxy.policy.stuck import Stuck
-from kube_discovery_proxy.traffic.failing_list import FailingList
+from kube_discovery_proxy.serve.cluster.notices import Standing
 from kube_discovery_proxy.traffic.flagging import Flag
 from kube_discovery_proxy.traffic.request import RequestInfo
 
@@ -58,10 +57,7 @@ class Snapshot(NamedTuple):
     server: str = ""
     target: str = ""
     unreachable: str = ""
-    notices: Sequence[Notice] = ()
-    stuck: Sequence[Stuck] = ()
-    failing: Sequence[FailingList] = ()
-    held: Sequence[RefusedDelete] = ()
+    standing: Standing = Standing()
 
 
 class Metrics:
@@ -237,21 +233,24 @@ class _SnapshotCollector(Collector):
             "hiding_less",
             "1 for each reason for which the proxy hides less than its mode asks.",
             ("cause", "api", "application", "next_step"),
-            ((each.cause, each.api, each.application, _step(each)) for each in now.notices),
+            (
+                (each.cause, each.api, each.application, _step(each))
+                for each in now.standing.hiding_less
+            ),
         )
         yield _ones(
             "application_stuck",
             "1 for each application that has a kind which exclude or deny withholds.",
             ("application", "api", "next_step"),
-            ((each.application, each.api, each.next_step) for each in now.stuck),
+            ((each.application, each.api, each.next_step) for each in now.standing.stuck),
         )
         yield _ones(
             "list_failing",
             "1 for each kind whose list fails for Argo CD.",
             ("api", "kind", "fallback"),
-            ((each.api, each.kind, each.fallback) for each in now.failing),
+            ((each.api, each.kind, each.fallback) for each in now.standing.failing),
         )
-        yield _held(now.held)
+        yield _held(now.standing.held)
 
 
 def _held(deletes: Sequence[RefusedDelete]) -> Metric:

@@ -9,7 +9,7 @@ from kube_discovery_proxy.errors import StatusError
 from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.wire.headers import Headers
 from kube_discovery_proxy.wire.http2 import Stream
-from kube_discovery_proxy.wire.pending import Pending
+from kube_discovery_proxy.wire.pending import Later
 
 
 class Reply:
@@ -50,4 +50,6 @@ class Reply:
             on_close(self)
 
 
-Responder = Callable[[Request], Pending[Reply]]
+# A reply that is still to come. It can be awaited.
+Answering = Later[Reply]
+Responder = Callable[[Request], Answering]

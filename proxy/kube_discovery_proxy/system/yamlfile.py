@@ -3,8 +3,6 @@
 Scalars stay text until a caller says what they are, so an unquoted 1.30 is not 1.3.
 """
 
-import io
-import json
 import re
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
@@ -13,6 +11,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.system import yamltext
 from kube_discovery_proxy.text import clip, suggest
 
 T = TypeVar("T")
@@ -23,15 +22,8 @@ MAX_DEPTH = 32
 # Counted with aliases expanded, since a few lines of them can stand for billions.
 MAX_VALUES = 200_000
 
-_TOO_DEEP = "nested deeper than {} levels; flatten it"
-Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[{\[]")
-_SURROGATE_PAIR = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2})\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
-_PASTED = {
-    r"^[ -]*(\w+:)?\u00a0": "a no-break space, which YAML takes for text; type a plain space there",
-    r"^```": "a Markdown fence; take out the lines with ```",
-    r"^[ \t]*//|[,{\[][ \t]+// ": "a // comment, which JSON does not have; take it out",
-}
+# Bytes that are not UTF-8 survive the way to text and back.
+_KEEP = "surrogateescape"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 
@@ -40,58 +32,19 @@ def load(data: bytes, source: str) -> Node | None:
     """The file's one document, or None if it is empty."""
     if len(data) > MAX_BYTES:
         raise UserError(f"{source}: larger than {MAX_BYTES >> 20} MiB; is it the right file?")
-    data = parsable(data)
+    data = yamltext.parsable(data.decode(errors=_KEEP)).encode(errors=_KEEP)
     try:
         _check_size(data, source)
-        stream = io.BytesIO(data)
-        stream.name = source
-        documents = [node for node in yaml.compose_all(stream, Loader) if not _is_null(node)]
+        documents = [node for node in yamltext.nodes(data, source) if not _is_null(node)]
     except yaml.YAMLError as error:
-        raise UserError(explain(error, source, text=data.decode(errors="replace"))) from None
+        text = data.decode(errors="replace")
+        raise UserError(yamltext.explain(error, source, MAX_DEPTH, text)) from None
     # Such a text can be YAML all the same, but not the YAML that was meant.
     if re.search(rb"^[ -]*(\w+:)?\xc2\xa0", data, re.MULTILINE):
-        raise UserError(pasted(data.decode(errors="replace"), source))
+        raise UserError(yamltext.pasted(data.decode(errors="replace"), source))
     if len(documents) > 1:
         raise UserError(f"{place(documents[1])}: a second document; remove the --- and merge them")
     return documents[0] if documents else None
-
-
-def parsable(data: bytes) -> bytes:
-    """JSON is YAML, but for the pair of escapes in which it writes a character past U+FFFF."""
-
-    def joined(pair: re.Match[bytes]) -> bytes:
-        return b"\\U%08x" % ord(json.loads(b'"%b"' % pair[0])) if pair[1] else pair[0]
-
-    return _SURROGATE_PAIR.sub(joined, data) if _JSON.match(data) else data
-
-
-def explain(error: yaml.YAMLError, source: str, depth: int = MAX_DEPTH, text: str = "") -> str:
-    """Word an error anew, since its own text can quote the line, and with it a token."""
-    if isinstance(error, yaml.reader.ReaderError):
-        return (
-            f"{source}: at byte {error.position}, not text in UTF-8, or in UTF-16 with a "
-            "byte-order mark; save it as UTF-8, without control characters"
-        )
-    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-    if "nesting depth" in str(problem):  # libyaml reads ahead, and may meet its own limit first
-        return f"{source}: {_TOO_DEEP.format(depth)}"
-    if str(problem).endswith("split it"):
-        return f"{source}: {problem}"
-    if cause := pasted(text, source):
-        return cause
-    where = f"{source}:{mark.line + 1}:{mark.column + 1}" if mark else source
-    return (
-        f"{where}: not valid YAML: {problem}; "
-        "indent with spaces, and quote values that start with * or hold a colon"
-    )
-
-
-def pasted(text: str, source: str) -> str:
-    """Name what a copy from a web page or an editor has left in a text, if anything."""
-    for pattern, cause in _PASTED.items():
-        if match := re.search(pattern, text, re.MULTILINE):
-            return f"{source}:{text.count(chr(10), 0, match.start()) + 1}: {cause}"
-    return ""
 
 
 def child(node: Node | None, key: str) -> Node | None:
@@ -198,7 +151,7 @@ def _check_size(data: bytes, source: str) -> None:
     values = 0
     anchored: dict[str | None, int] = {}
     unclosed: list[tuple[str | None, int]] = []
-    for event in yaml.parse(data, Loader):
+    for event in iter(yamltext.events(data), None):
         if isinstance(event, yaml.AliasEvent):
             inside_itself = any(anchor == event.anchor for anchor, _ in unclosed)
             values += MAX_VALUES if inside_itself else anchored.get(event.anchor, 1)
@@ -211,7 +164,7 @@ def _check_size(data: bytes, source: str) -> None:
             anchor, before = unclosed.pop()
             anchored[anchor] = values - before
         if len(unclosed) > MAX_DEPTH:
-            raise UserError(f"{source}: {_TOO_DEEP.format(MAX_DEPTH)}")
+            raise UserError(f"{source}: {yamltext.TOO_DEEP.format(MAX_DEPTH)}")
         if values > MAX_VALUES:
             raise UserError(f"{source}: over {MAX_VALUES} values, aliases included; shorten it")
 

@@ -6,7 +6,6 @@ import re
 import msgspec
 
 from kube_discovery_proxy.apis.names import Api
-from kube_discovery_proxy.text import clip
 
 NO_FALLBACK = "none"
 
@@ -22,26 +21,6 @@ class FailingList(msgspec.Struct, frozen=True):
     error: str
     message: str
     next_step: str
-
-
-class _Details(msgspec.Struct):
-    causes: "list[_StatusMessage]" = []
-
-
-class _StatusMessage(msgspec.Struct):
-    message: str = ""
-    details: _Details | None = None
-
-
-def error_in(body: bytes) -> str:
-    """Read the message of a `Status`. From 1.37, only a cause names a list's webhook."""
-    try:
-        status = msgspec.json.decode(body, type=_StatusMessage)
-        causes = [each.message for each in status.details.causes] if status.details else []
-        hidden = [each for each in causes if stored_version(each) and each not in status.message]
-        return clip(": ".join([status.message, *hidden[:1]]), 1024)
-    except (msgspec.DecodeError, UnicodeError):
-        return clip(body.decode(errors="replace").strip())
 
 
 def stored_version(error: str) -> str | None:

@@ -8,7 +8,7 @@ from kube_discovery_proxy.apis import lifecycle, rules, vendors
 from kube_discovery_proxy.apis.lifecycle import Lifecycle
 from kube_discovery_proxy.apis.names import Api, Kind, api_version, is_ranked
 from kube_discovery_proxy.apis.release import Release, reached
-from kube_discovery_proxy.apis.removals import Removal, Remover
+from kube_discovery_proxy.apis.removals import Remover
 from kube_discovery_proxy.policy import Deny
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.text import clip
@@ -36,6 +36,8 @@ class Flag:
     vendor_release: str = ""
     # It has been removed, and this server answers 404 already.
     gone: bool = False
+    # What `replacement` spells. Its kind is empty if that is not known.
+    successor: Kind | None = None
 
     @property
     def action(self) -> str:
@@ -71,9 +73,10 @@ def flag(
     else:
         return None
 
-    replacement = _replacement(view, api, kind, row, status)
-    for _, new in () if replacement else vendors.hops(Kind(*api[:2], kind or api.resource)):
-        replacement = str(new) if new.kind != api.resource else api_version(*new[:2])
+    successor = _successor(view, api, kind, row, status) or _vendors_successor(api, kind)
+    replacement = ""
+    if successor:
+        replacement = str(successor) if successor.kind else successor.api_version
     finding = f"{clip(api_version(api.group, api.version))} {kind or clip(api.resource)} {what}"
     message = finding + (f"; use {replacement}" if replacement else "")
     return Flag(
@@ -87,6 +90,7 @@ def flag(
         ending.by if ending and ending.is_due else None,
         ending.release if ending and ending.by is Remover.VENDOR else "",
         bool(ending and ending.is_gone),
+        successor,
     )
 
 
@@ -109,24 +113,28 @@ def _announced(view: PolicyView, api: Api, warned: Lifecycle | None) -> Lifecycl
     return replace(warned, deprecated_in=None, removed_in=None)
 
 
-def _replacement(view: PolicyView, api: Api, kind: str, row: Lifecycle, status: Status) -> str:
-    if (removal := view.removals.entry(api, kind)) and removal.replacement:
-        return _vendor_replacement(removal, kind)
+def _successor(
+    view: PolicyView, api: Api, kind: str, row: Lifecycle, status: Status
+) -> Kind | None:
+    removal = view.removals.entry(api, kind)
+    if removal and removal.replacement:
+        group, version, name = rules.split(removal.replacement)
+        return Kind(group, version, kind if name == "*" else name)
 
     dropped = view.policy.upgrade.drops(api.group, api.version, kind or api.resource)
     if dropped and dropped.replacements:
-        return str(next(filter(view.serves, dropped.replacements), dropped.replacements[0]))
+        return next(filter(view.serves, dropped.replacements), dropped.replacements[0])
 
     named = lifecycle.best(row.replacement, view.effective_target)
     group, new_kind = (named.group, named.kind) if named else (api.group, kind)
-    served = [k for k in _shown(view, group, new_kind) if k[:2] != api[:2]]
+    served = [k for k in _shown(view, group, new_kind) if k.group_version != api.group_version]
     if named and (named in served or group not in view.catalog):
-        return str(named)
+        return named
     # What the table names may not exist on this cluster yet, while another version does.
     ranked = [k for k in served if is_ranked(k.version) and not vendors.find(*k)]
     if ranked and (named or view.picked(api.group, api.resource) != api.version):
-        return str(ranked[0])
-    return str(named) if named and status is Status.REMOVED else ""
+        return ranked[0]
+    return named if status is Status.REMOVED else None
 
 
 def _shown(view: PolicyView, group: str, kind: str) -> Iterator[Kind]:
@@ -140,7 +148,9 @@ def _shown(view: PolicyView, group: str, kind: str) -> Iterator[Kind]:
                     yield Kind(group, version.name, kind)
 
 
-def _vendor_replacement(removal: Removal, kind: str) -> str:
-    group, version, name = rules.split(removal.replacement)
-    name = kind if name == "*" else name
-    return str(Kind(group, version, name)) if name else api_version(group, version)
+def _vendors_successor(api: Api, kind: str) -> Kind | None:
+    """Follow the vendors' table to its last replacement."""
+    hops = [new for _, new in vendors.hops(api.kind(kind or api.resource))]
+    if not hops:
+        return None
+    return hops[-1]._replace(kind="") if hops[-1].kind == api.resource else hops[-1]

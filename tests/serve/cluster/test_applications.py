@@ -49,7 +49,7 @@ def argo(rig):
 
 
 def causes(rig):
-    return [notice.cause for notice in rig.proxy.cluster.notices.current]
+    return [notice.cause for notice in rig.proxy.cluster.notices.standing().hiding_less]
 
 
 async def test_until_the_scan_succeeds_nothing_is_taken_from_charts(rig, argo):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from kube_discovery_proxy import NAME
+from kube_discovery_proxy.apis.crds import CRDS
 from kube_discovery_proxy.gitops.applications import ALLOW_DELETE
 from kube_discovery_proxy.gitops.guard.deletes import (
-    CRDS,
     Allow,
     CannotTell,
     Decision,

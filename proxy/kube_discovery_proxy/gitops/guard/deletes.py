@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from kube_discovery_proxy.apis.crds import CRDS
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.kube.metadata import object_name
-
-CRDS = Api("apiextensions.k8s.io", "v1", "customresourcedefinitions")
 
 
 class Deleter(Enum):

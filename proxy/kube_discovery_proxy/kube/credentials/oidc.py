@@ -9,14 +9,13 @@ from typing import Any
 from urllib.parse import quote_plus
 
 import aiohttp
-import yaml
 
 from kube_discovery_proxy.errors import UpstreamError, UserError
 from kube_discovery_proxy.kube import jwt
 from kube_discovery_proxy.kube.credentials import tls
 from kube_discovery_proxy.kube.credentials.endpoint import Credential, bearer, read
 from kube_discovery_proxy.kube.credentials.execplugin import RENEW_EARLY_SECONDS, renewal
-from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system import yamlfile, yamltext
 from kube_discovery_proxy.system.files import write_atomically
 
 TIMEOUT_SECONDS = 30
@@ -53,7 +52,7 @@ class OidcProvider:
         """A refresh token is often good for one use, so kubectl must get the new one."""
         document, settings = self._read()
         settings.update({"id-token": id_token, "refresh-token": refresh_token})
-        content = yaml.safe_dump(document, sort_keys=False).encode()
+        content = yamltext.dump(document).encode()
         write_atomically(self.kubeconfig, content, self.kubeconfig.stat().st_mode & 0o777)
 
     async def _refresh(self, settings: dict[str, str]) -> Any:

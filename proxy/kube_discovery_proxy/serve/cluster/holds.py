@@ -9,15 +9,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import msgspec
-from cachetools import LRUCache
-from structlog.typing import FilteringBoundLogger
-
-from kube_discovery_proxy.gitops.guard.deletes import CRDS, GuardRule, RefusedDelete, Target
+from kube_discovery_proxy.apis.crds import CRDS
+from kube_discovery_proxy.gitops.guard.deletes import GuardRule, RefusedDelete, Target
 from kube_discovery_proxy.gitops.guard.owner import ObjectKey
 from kube_discovery_proxy.kube.client import Upstream
+from kube_discovery_proxy.serve.cluster.notices import Board
 from kube_discovery_proxy.serve.cluster.owners import Owners
-from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.steps.guard_facts import READ_ERRORS, read_metadata
 
 # About 6 MiB of messages.
@@ -47,35 +44,26 @@ class _Hold:
 
 
 class Holds:
-    def __init__(
-        self, log: FilteringBoundLogger, metrics: Metrics, upstream: Upstream, owners: Owners
-    ) -> None:
-        self._log = log
-        self._metrics = metrics
+    def __init__(self, board: Board[RefusedDelete], upstream: Upstream, owners: Owners) -> None:
+        self._board = board
         self._upstream = upstream
         self._owners = owners
-        self._holds: LRUCache[tuple[str, ...], _Hold] = LRUCache(MAX_HOLDS)
-
-    @property
-    def current(self) -> list[RefusedDelete]:
-        return [hold.refused for hold in self._holds.values()]
-
-    def announce(self, refused: RefusedDelete) -> None:
-        self._metrics.refused_deletes.labels(refused.rule).inc()
-        if refused.rule is GuardRule.CANNOT_TELL:
-            self._log.error("delete_undecided", **msgspec.to_builtins(refused))
-        else:
-            self._log.error("delete_refused", **msgspec.to_builtins(refused))
+        self._holds: dict[tuple[str, ...], _Hold] = {}
 
     def add(self, target: Target, refused: RefusedDelete, wanted: Wanted | None) -> None:
         """Begin a hold. A failed read does not replace a refusal, which says more."""
         earlier = self._holds.get(_key(target))
         is_refused = earlier and earlier.refused.rule is not GuardRule.CANNOT_TELL
         if not (is_refused and refused.rule is GuardRule.CANNOT_TELL):
+            self.end(target)
             self._holds[_key(target)] = _Hold(target, refused, wanted)
+            self._board.put(refused)
+        if len(self._holds) > MAX_HOLDS:
+            self.end(next(iter(self._holds.values())).target)
 
     def end(self, target: Target) -> None:
-        self._holds.pop(_key(target), None)
+        if hold := self._holds.pop(_key(target), None):
+            self._board.drop(hold.refused)
 
     async def follow(self) -> None:
         """End the holds that are no longer needed, until cancelled."""
@@ -88,7 +76,7 @@ class Holds:
                     continue
                 with suppress(*READ_ERRORS):
                     if not await self._lasts(hold, now) and self._holds.get(key) is hold:
-                        del self._holds[key]
+                        self.end(hold.target)
 
     async def _lasts(self, hold: _Hold, now: float) -> bool:
         if hold.wanted:

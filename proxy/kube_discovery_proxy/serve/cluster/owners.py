@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from kube_discovery_proxy.apis.crds import CRDS
 from kube_discovery_proxy.gitops import applications, listing
 from kube_discovery_proxy.gitops.applications import AnyApplication, Application
-from kube_discovery_proxy.gitops.guard.deletes import CRDS
 from kube_discovery_proxy.gitops.guard.owner import Owner
 from kube_discovery_proxy.gitops.listing import ARGO_CD
 from kube_discovery_proxy.gitops.settings import Settings

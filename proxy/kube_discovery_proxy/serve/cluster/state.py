@@ -85,7 +85,7 @@ class Cluster:
         self.notices = Notices(self.log)
         self.metrics = metrics
         self.owners: Owners = remote.hub.owners if remote else Owners(self.upstream)
-        self.holds = Holds(self.log, metrics, self.upstream, self.owners)
+        self.holds = Holds(self.notices.held, self.upstream, self.owners)
         # Set once discovery has been read, and keepInUse's scan has been tried.
         self.ready = asyncio.Event()
         # False from a bug in the loop that reads the cluster, until it has read it again.
@@ -182,14 +182,16 @@ class Cluster:
 
     def report(self) -> Report:
         report = self.ledger.report(self.view.server, self.view.effective_target, time.time())
+        standing = self.notices.standing()
+        remotes = self.remote_reports()
         return msgspec.structs.replace(
             report,
-            hiding_less=self.notices.current,
-            refused_deletes=self.holds.current,
-            list_failing=self.notices.failing,
-            stuck_applications=self.notices.stuck,
+            hiding_less=list(standing.hiding_less),
+            refused_deletes=list(standing.held),
+            list_failing=list(standing.failing),
+            stuck_applications=list(standing.stuck),
             remote_cluster=self.title,
-            remote_clusters=(remotes := self.remote_reports()),
+            remote_clusters=remotes,
             unreachable=self.health.cause,
             remedy=str(self.health.problem or ""),
             cluster=self.upstream.endpoint.url,
@@ -300,24 +302,19 @@ class Cluster:
         self._find_stuck()
 
     def _find_stuck(self) -> None:
-        view, dependents = self.view, self.applications.dependents
-        self.notices.set_stuck(stuck.find(view, view.needs, dependents, self.names))
+        found = stuck.find(self.view, self.view.needs, self.applications.dependents, self.names)
+        self.notices.stuck.replace(case for cases in found.values() for case in cases)
 
     def _failed(self, error: UpstreamError) -> None:
         self.health.failed(error)
         self._changed.set()
 
     def _snapshot(self) -> Snapshot:
-        releases = (str(each or "") for each in (self.view.server, self.view.effective_target))
-        server, target = releases
         return Snapshot(
-            server,
-            target,
-            self.health.cause,
-            self.notices.current,
-            self.notices.stuck,
-            self.notices.failing,
-            self.holds.current,
+            server=str(self.view.server or ""),
+            target=str(self.view.effective_target or ""),
+            unreachable=self.health.cause,
+            standing=self.notices.standing(),
         )
 
     def _count(self, state: State) -> int:

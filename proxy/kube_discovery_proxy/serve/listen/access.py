@@ -8,7 +8,6 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-import yaml
 from yarl import URL
 
 from kube_discovery_proxy import NAME
@@ -18,7 +17,7 @@ from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
 from kube_discovery_proxy.serve import state_folder
 from kube_discovery_proxy.serve.listen import certificates
 from kube_discovery_proxy.serve.steps.identity import Identity, Passthrough, SharedToken
-from kube_discovery_proxy.system import yamlfile
+from kube_discovery_proxy.system import yamlfile, yamltext
 from kube_discovery_proxy.system.files import write_atomically
 
 SETTINGS_CONTEXT, SETTINGS_HOST = "argocd-settings", "127.0.0.1"
@@ -167,7 +166,7 @@ def _write(path: Path, kubeconfig: dict[str, Any], mode: int) -> None:
                 "remove it, or pass another path with --write-kubeconfig"
             )
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, yaml.safe_dump(kubeconfig, sort_keys=False).encode(), mode)
+        write_atomically(path, yamltext.dump(kubeconfig).encode(), mode)
     except OSError as error:
         raise UserError(
             f"cannot write the kubeconfig {path}: {error.strerror}; "

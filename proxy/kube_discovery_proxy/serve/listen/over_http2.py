@@ -24,7 +24,11 @@ def serve(answer: Responder, spawn: Spawn, stream: Stream, headers: Headers) -> 
     request = message.received(
         method.decode(), target.decode("utf-8", "surrogateescape"), headers, body
     )
-    pending = answer(request)
+    try:
+        answering = answer(request)
+        pending = answering if isinstance(answering, Pending) else Pending(answering)
+    except Exception as error:
+        pending = Pending(error)
     call = _Call(stream, request.method, pending)
     stream.on_close = call.close
     pending.then(call.deliver, call.fail).start(spawn)

@@ -27,7 +27,6 @@ from kube_discovery_proxy.serve.steps.relay import Relay
 from kube_discovery_proxy.system.logs import log
 from kube_discovery_proxy.system.supervise import wait_at_most
 from kube_discovery_proxy.traffic.request import RequestInfo, classify
-from kube_discovery_proxy.wire.pending import Pending
 
 # Long enough for a first list, and well inside client-go's patience.
 FIRST_READ_SECONDS = 5
@@ -48,10 +47,7 @@ class SettingsRoute:
         self.used = asyncio.Event()
         self._answer, self._fleet, self._addresses = answer, fleet, (apiserver, proxy)
 
-    def answer(self, request: Request) -> Pending[Reply]:
-        return Pending(self._route(request))
-
-    async def _route(self, request: Request) -> Reply:
+    async def answer(self, request: Request) -> Reply:
         info, fleet = classify(request.method, request.target), self._fleet
         if info.api == _CONFIG_MAPS and request.method == "GET":
             return await self._changing(request, info, self._with_alias)

@@ -23,10 +23,9 @@ from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.proxy import DRAIN_SECONDS
 from kube_discovery_proxy.serve.remote import credentials
 from kube_discovery_proxy.serve.remote.credentials import Borrowed
-from kube_discovery_proxy.serve.reply import Reply
+from kube_discovery_proxy.serve.reply import Answering, Reply
 from kube_discovery_proxy.serve.steps.filtering import identity_of
 from kube_discovery_proxy.system.supervise import in_background
-from kube_discovery_proxy.wire.pending import Pending
 
 
 def check(remote: RemoteCluster) -> None:
@@ -87,21 +86,23 @@ class Spoke:
         """Whether the caller shows that very certificate, and not one that it has signed."""
         return bool(transport.get_extra_info("ssl_object").getpeercert(True) == self._certificate)
 
-    def _answer(self, request: Request) -> Pending[Reply]:
+    def _answer(self, request: Request) -> Answering:
         if self._prefix:  # the apiserver's own paths begin after it, and upstream adds it again
             if not request.target.startswith(f"{self._prefix}/"):
-                return Pending(
-                    Reply.refusing(StatusError(400, "the path is not under the Secret's server"))
-                )
+                return self._refuse_path()
             request.target = request.target.removeprefix(self._prefix)
         if isinstance(self._identity, Borrowed):
-            return Pending(self._answer_on_borrowed_token(request))
+            return self._answer_on_borrowed_token(request)
         return self._handler.answer(request)
 
+    async def _refuse_path(self) -> Reply:
+        return Reply.refusing(StatusError(400, "the path is not under the Secret's server"))
+
     async def _answer_on_borrowed_token(self, request: Request) -> Reply:
-        unread = self.cluster.view.server is None
-        if unread and (refusal := await self._try_credentials(request)):
-            return Reply.refusing(refusal)
+        if self.cluster.view.server is None:
+            refusal = await self._try_credentials(request)
+            if refusal:
+                return Reply.refusing(refusal)
         reply = await self._handler.answer(request)
         if reply.status == 401:
             self.cluster.upstream.failed(connector.rejection(self.cluster.upstream.endpoint))

@@ -4,20 +4,23 @@ Until its next build, it offers charts none of their APIs. A build begins with `
 then reads discovery.
 """
 
+import asyncio
 import math
 import time
 import zlib
+from collections.abc import Awaitable
 from contextlib import closing, suppress
-from functools import partial
 
-from kube_discovery_proxy.errors import StatusError
+from kube_discovery_proxy.errors import StatusError, UpstreamError
 from kube_discovery_proxy.kube import discovery
 from kube_discovery_proxy.kube.client import MAX_DOCUMENT_BYTES
 from kube_discovery_proxy.kube.discovery import UnreadableError
+from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.serve.cluster.record import Record
+from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.reply import Reply
-from kube_discovery_proxy.traffic.request import Document
-from kube_discovery_proxy.wire.pending import Later, Pending
+from kube_discovery_proxy.serve.steps.filtering import client_of
+from kube_discovery_proxy.traffic.request import Document, RequestInfo
 
 # client-go gives a read of discovery 32 s, and legacy discovery takes two rounds of reads.
 BUILD_SECONDS = 70
@@ -29,37 +32,30 @@ class CacheBuild:
         self._began = -math.inf
         self._has_read_groups = False
 
-    @property
-    def is_under_way(self) -> bool:
-        return time.monotonic() < self._began + BUILD_SECONDS
-
-    def begin(self, version: Reply) -> Reply:
-        """Take note of an answer to Argo CD's `GET /version`, and pass it on."""
-        if version.status == 200:
+    async def watch(self, info: RequestInfo, request: Request, answer: Awaitable[Reply]) -> Reply:
+        """Pass on an answer as it is. If it is part of a build, note what it shows to be down."""
+        if client_of(request.headers) is not Client.ARGO_CD:
+            return await answer
+        if info.document and time.monotonic() < self._began + BUILD_SECONDS:
+            return await self._watch_discovery(info.document, answer)
+        reply = await answer
+        if request.target.partition("?")[0] == "/version" and reply.status == 200:
             self._began = time.monotonic()
             self._has_read_groups = False
-        return version
-
-    def watch(self, document: Document, pending: Pending[Reply]) -> Pending[Reply]:
-        """Pass on an answer to discovery as it is, and note the groups that it shows to be down."""
-        return pending.then(partial(self._answered, document), partial(self._failed, document))
-
-    def _answered(self, document: Document, reply: Reply) -> Reply | Later[Reply]:
-        if reply.status >= 500:
-            self._note_failure(document)
-        if document.group is None and reply.status == 200:
-            return self._read_groups(reply)
         return reply
 
-    def _failed(self, document: Document, error: BaseException) -> BaseException:
-        if not isinstance(error, StatusError):  # That would be the policy's own answer.
+    async def _watch_discovery(self, document: Document, answer: Awaitable[Reply]) -> Reply:
+        try:
+            reply = await answer
+        except (UpstreamError, asyncio.CancelledError):
             self._note_failure(document)
-        return error
-
-    async def _read_groups(self, reply: Reply) -> Reply:
-        whole = await _whole(reply)
-        self._note_groups(_stale_groups(whole))
-        return whole
+            raise
+        if reply.status >= 500:
+            self._note_failure(document)
+        elif document.group is None and reply.status == 200:
+            reply = await _whole(reply)
+            self._note_groups(_stale_groups(reply))
+        return reply
 
     def _note_failure(self, document: Document) -> None:
         if document.group and document.version:

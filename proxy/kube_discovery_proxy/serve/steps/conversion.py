@@ -19,6 +19,7 @@ from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.errors import StatusError, UpstreamError
 from kube_discovery_proxy.kube import discovery
 from kube_discovery_proxy.kube.lists import path_of
+from kube_discovery_proxy.kube.status import error_in
 from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.serve.cluster.notices import FAILING_SECONDS
 from kube_discovery_proxy.serve.cluster.state import Cluster
@@ -158,7 +159,7 @@ class ConversionFallback:
             # A watch needs every object of the kind, also those that this list has left out.
             # Or the list that it goes on from was turned aside before a restart.
             reply = await _taken_in(reply)
-            if self._may_help(sweep.api, error := failing_list.error_in(reply.body)):
+            if self._may_help(sweep.api, error := error_in(reply.body)):
                 self._detours[sweep.collection] = "", error
                 return _list_again()
         return reply
@@ -170,7 +171,7 @@ class ConversionFallback:
         the time runs out first, and the answer does not name it.
         """
         reply = await _taken_in(reply)
-        error = failing_list.error_in(reply.body)
+        error = error_in(reply.body)
         if reply.status == 504 and lifecycle.is_custom(sweep.api.group):
             error = await self._recovery(sweep).explain_timeout() or error
         return reply, error

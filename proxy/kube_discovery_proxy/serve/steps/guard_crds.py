@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from kube_discovery_proxy.apis.crds import Crd
+from kube_discovery_proxy.apis.crds import CRDS, Crd
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.gitops import release_record
 from kube_discovery_proxy.gitops.guard import crd_rule
 from kube_discovery_proxy.gitops.guard.crd_rule import CrdFacts, Intent, LiveObjects
-from kube_discovery_proxy.gitops.guard.deletes import CRDS, Allow, Decision, Deleter, Target
+from kube_discovery_proxy.gitops.guard.deletes import Allow, Decision, Deleter, Target
 from kube_discovery_proxy.gitops.listing import FLUX
 from kube_discovery_proxy.gitops.written import Installer, Written, WrittenObject
 from kube_discovery_proxy.kube import discovery, lists

@@ -6,6 +6,8 @@ It asks the apiserver at each such delete, and lets none pass that it could not 
 import asyncio
 import time
 
+import msgspec
+
 from kube_discovery_proxy.errors import StatusError
 from kube_discovery_proxy.gitops.guard.deletes import (
     Allow,
@@ -67,15 +69,23 @@ class PruneGuard:
                 holds.end(target)
             case Refuse():
                 refused = _refused(target, decision)
-                holds.announce(refused)
+                self._announce(refused)
                 holds.add(target, refused, wanted)
                 raise StatusError(403, f"refused by pruneGuard: {_text(refused)}")
             case CannotTell():
                 refused = _undecided(target, decision, wanted)
-                holds.announce(refused)
+                self._announce(refused)
                 if self._identity.is_accepted(request.headers):  # A stranger blocks no report.
                     holds.add(target, refused, wanted)
                 raise StatusError(503, f"held by pruneGuard: {_text(refused)}", retry=True)
+
+    def _announce(self, refused: RefusedDelete) -> None:
+        log = self._cluster.log
+        self._cluster.metrics.refused_deletes.labels(refused.rule).inc()
+        if refused.rule is GuardRule.CANNOT_TELL:
+            log.error("delete_undecided", **msgspec.to_builtins(refused))
+        else:
+            log.error("delete_refused", **msgspec.to_builtins(refused))
 
     def _guarded(self, info: RequestInfo, request: Request) -> tuple[Deleter, Target] | None:
         """Say who deletes what, if the guard has a rule for that."""

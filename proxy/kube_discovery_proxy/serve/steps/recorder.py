@@ -1,8 +1,10 @@
 """The step that keeps a record of a request: the log event, the metrics and the report's entry."""
 
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis import lifecycle, warning
@@ -19,7 +21,6 @@ from kube_discovery_proxy.traffic.flagging import Flag
 from kube_discovery_proxy.traffic.ledger import Caller
 from kube_discovery_proxy.traffic.request import RequestInfo
 from kube_discovery_proxy.wire.headers import Headers
-from kube_discovery_proxy.wire.pending import Later
 
 
 class Recorder:
@@ -32,7 +33,7 @@ class Recorder:
 
     def relayed(
         self, info: RequestInfo, asked: Headers, view: PolicyView, reply: Reply
-    ) -> Reply | Later[Reply]:
+    ) -> Reply | Coroutine[Any, Any, Reply]:
         """Record a reply that is about to be relayed."""
         if reply.status == 404 and info.api and self._may_have_gone(info.api, reply):
             return self._after_rereading(info.api.group, info, asked, view, reply)

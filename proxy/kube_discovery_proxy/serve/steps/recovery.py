@@ -13,6 +13,7 @@ from kube_discovery_proxy.kube import discovery, lists
 from kube_discovery_proxy.kube.client import Answer, Upstream, own_headers
 from kube_discovery_proxy.kube.discovery import UnreadableError
 from kube_discovery_proxy.kube.metadata import Metadata
+from kube_discovery_proxy.kube.status import error_in
 from kube_discovery_proxy.traffic import failing_list
 from kube_discovery_proxy.wire.headers import Headers
 
@@ -72,7 +73,7 @@ class Recovery:
             with suppress(UpstreamError):
                 one = f"{lists.path_of(*self.api, self.namespace)}?limit=1"
                 answer = await self.upstream.read(one, self._headers(), as_proxy=self.as_proxy)
-                return failing_list.error_in(answer.body) if answer.status == 500 else ""
+                return error_in(answer.body) if answer.status == 500 else ""
         return ""
 
     async def _find_culprit(self, page_in_stand_in: str) -> None:

@@ -1,8 +1,8 @@
 """The relay: bodies stream both ways, undecoded, at the pace of the slower side."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import aiohttp
 from aiohttp import web
@@ -12,7 +12,7 @@ from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.kube.pool import Response
 from kube_discovery_proxy.serve import message
 from kube_discovery_proxy.serve.message import Request
-from kube_discovery_proxy.serve.reply import Reply
+from kube_discovery_proxy.serve.reply import Answering, Reply
 from kube_discovery_proxy.wire import http1
 from kube_discovery_proxy.wire.headers import Headers
 from kube_discovery_proxy.wire.http2 import Stream, StreamError
@@ -104,6 +104,20 @@ class Relay(Reply):
         self._ended = True
         self._close()
         super().close()
+
+
+def begin(
+    upstream: Upstream,
+    request: Request,
+    on_reply: Callable[[Reply], Reply | Coroutine[Any, Any, Reply]],
+    on_error: Callable[[BaseException], Reply | BaseException],
+) -> Answering:
+    """Relay a request with no task. One of the two functions is called, and gives the reply.
+
+    `on_error` also gets the `CancelledError` of a caller who has left. It gives back an error that
+    it has no reply for.
+    """
+    return Relay.open(upstream, request).then(on_reply, on_error)
 
 
 async def stream(

@@ -21,7 +21,6 @@ from kube_discovery_proxy.serve.steps import relay
 from kube_discovery_proxy.wire import http1
 from kube_discovery_proxy.wire.headers import Headers
 from kube_discovery_proxy.wire.http1 import BUFFER_BYTES, MAX_HEAD_BYTES
-from kube_discovery_proxy.wire.pending import Pending
 
 
 class Tunnel(Reply):
@@ -36,11 +35,7 @@ class Tunnel(Reply):
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEAD_BYTES)
 
     @classmethod
-    def open(cls, upstream: Upstream, request: Request) -> Pending[Reply]:
-        return Pending(cls._open(upstream, request))
-
-    @classmethod
-    async def _open(cls, upstream: Upstream, request: Request) -> Reply:
+    async def open(cls, upstream: Upstream, request: Request) -> Reply:
         headers = request.headers.copy()
         headers["Connection"] = "Upgrade"
         for protocol in request.upgrade:

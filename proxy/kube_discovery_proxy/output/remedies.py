@@ -1,0 +1,96 @@
+"""The commands that a result prints. Each reaches the same cluster with the same policy."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kube_discovery_proxy import NAME
+from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.findings.remedies import (
+    Fix,
+    Holder,
+    Kubectl,
+    MigrateCrds,
+    MigrateReleases,
+    Pause,
+    Remedy,
+    Resume,
+    ScanForVendor,
+)
+from kube_discovery_proxy.gitops.applications import SKIP_RECONCILE
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How the command that made a result was called."""
+
+    # The cluster, as a result names it. `scan` has none.
+    cluster: str = ""
+    # For `plan` and `migrate`: the flags that chose the cluster and the policy, but for the target.
+    # For `scan`: the arguments that chose the files.
+    flags: tuple[str, ...] = ()
+    target: Release | None = None
+    # The start of a command line on which kubectl reaches that cluster, and its hub.
+    kubectl: str = "kubectl"
+    hub_kubectl: str = "kubectl"
+
+    def spell(self, remedy: Remedy) -> str:
+        match remedy:
+            case Fix():
+                return self._fix(remedy)
+            case MigrateCrds(names, store):
+                storing = [f"--store={store}"] if store else []
+                flags = *storing, *_targeting(self.target), "--write", *self.flags
+                return shlex.join([NAME, "migrate", "crds", *flags, *names])
+            case MigrateReleases(target, drops_removed):
+                dropping = ["--drop-removed"] if drops_removed else []
+                flags = *_targeting(target), *dropping, "--write", *self.flags
+                return shlex.join([NAME, "migrate", "releases", *flags])
+            case Pause(holder):
+                return self._pausing(holder, pause=True)
+            case Resume(holder):
+                return self._pausing(holder, pause=False)
+            case ScanForVendor(vendor, release):
+                return shlex.join([NAME, "scan", *self.flags, f"--upgrade={vendor}={release}"])
+            case Kubectl(arguments):
+                return f"{self.kubectl} {shlex.join(arguments)}"
+
+    def _fix(self, fix: Fix) -> str:
+        """Spell `fix` for the current folder."""
+        asked = (f for f in self.flags if f.startswith(("--config=", "--crds=", "--upgrade=")))
+        piped = ["--crds=-"] if fix.crds else []
+        command = shlex.join([NAME, "fix", *_targeting(fix.target), *piped, *asked, "--write", "."])
+        if not fix.crds:
+            return command
+        return f"{self.kubectl} get crd {shlex.join(fix.crds)} -o json | {command}"
+
+    def _pausing(self, holder: Holder, *, pause: bool) -> str:
+        where = f"--namespace={holder.namespace}", holder.name
+        if holder.is_argo_cds:
+            mark = f"{SKIP_RECONCILE}=true" if pause else f"{SKIP_RECONCILE}-"
+            words = shlex.join(["annotate", "--overwrite", *where, mark])
+            return f"{self.hub_kubectl} {words}"
+        patch = f'--patch={{"spec":{{"suspend":{str(pause).lower()}}}}}'
+        return self.spell(Kubectl(("patch", *where, "--type=merge", patch)))
+
+
+def joined(remedies: Iterable[Remedy]) -> list[Remedy]:
+    """Give each remedy once, with one migration for all the CRDs that need the same.
+
+    One that moves the storage version does all else too, so no other names those CRDs.
+    """
+    unique = dict.fromkeys(remedies)
+    migrations = [remedy for remedy in unique if isinstance(remedy, MigrateCrds)]
+    store_of: dict[str, str] = {}
+    for migration in sorted(migrations, key=lambda migration: not migration.store):
+        for name in migration.names:
+            store_of.setdefault(name, migration.store)
+    merged = (
+        MigrateCrds(tuple(name for name in store_of if store_of[name] == store), store)
+        for store in dict.fromkeys(store_of.values())
+    )
+    return [*(remedy for remedy in unique if not isinstance(remedy, MigrateCrds)), *merged]
+
+
+def _targeting(target: Release | None) -> tuple[str, ...]:
+    return ("-t", str(target)) if target else ()

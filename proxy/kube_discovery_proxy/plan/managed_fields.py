@@ -1,0 +1,112 @@
+"""The writers in `managedFields`. Once a version that they name is gone, applies get a 500."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from functools import partial
+
+from kube_discovery_proxy.apis.crds import Crd, rank
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Place, Problem, Step
+from kube_discovery_proxy.findings.versions import Versions
+from kube_discovery_proxy.inventory import custom_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.inventory.custom_objects import Owned
+from kube_discovery_proxy.kube import managed_fields
+from kube_discovery_proxy.kube.objects import Ref
+from kube_discovery_proxy.plan import each_crd
+from kube_discovery_proxy.schemas import differences
+from kube_discovery_proxy.schemas.validation import UNKNOWN, Schema
+from kube_discovery_proxy.text import clip, count
+
+_WRITERS_FIRST = "Move these writers to the new version first, or they name the old one again."
+
+# The objects whose managedFields name some version, each with its last writer in that version.
+_Writers = dict[str, str]
+
+
+async def check(inventory: Inventory) -> list[Evidence]:
+    suspects = (
+        crd
+        for crd in inventory.crds
+        if len(crd.served) > 1 or Versions(inventory.view, crd).may_have_lost_one
+    )
+    why = "whose managedFields may name an old version"
+    return await each_crd.gather(suspects, partial(_of_crd, inventory), why)
+
+
+async def _of_crd(inventory: Inventory, crd: Crd) -> AsyncIterator[Finding]:
+    versions = Versions(inventory.view, crd)
+    current = [version for version in crd.served if not versions.ending(version)]
+    if not current:
+        return  # to list it would be a deprecated call, and there is nowhere to move it
+    listed_in = crd.storage if crd.storage in current else current[0]
+    for version, writers in sorted((await _writers(inventory, crd, listed_in)).items()):
+        found = versions.ending(version)
+        fails = "will fail once it is gone" if version in crd.listed else "fails"
+        may_lag = not (found and found.blocks) and rank(version) < rank(crd.storage)
+        outgrown = await _outgrown(inventory, crd, version, writers) if may_lag else {}
+        if outgrown:
+            writers = outgrown
+            fails = "fails"
+            found = _lacking_fields(crd, version)
+        if found:
+            objects = count(len(writers), "object")
+            consequence = f"Those of {objects} name {version}, so server-side apply {fails}."
+            yield replace(
+                found,
+                step=Step.MIGRATE,
+                action=f"Repair the managedFields of {crd.name}",
+                message=f"{found.message} {consequence}".strip(),
+                advice=_WRITERS_FIRST,
+                remedies=versions.remedies(inventory.applications.holders_of(crd.name)),
+                places=tuple(Place(object=name, last_writer=by) for name, by in writers.items()),
+            )
+
+
+async def _writers(inventory: Inventory, crd: Crd, listed_in: str) -> dict[str, _Writers]:
+    """Read the writers in each version but the one in which the objects are listed."""
+    writers = defaultdict[str, _Writers](dict)
+    collection = Ref(crd.api(listed_in))
+    async for item in custom_objects.metadata_items(inventory.upstream, collection, Owned):
+        entries = item.metadata.managed_fields or ()
+        for entry in sorted(entries, key=lambda entry: entry.get("time") or ""):
+            version = managed_fields.version_of(entry)
+            if version != listed_in:
+                writers[version][item.title] = clip(entry.get("manager", ""))
+    return writers
+
+
+def _lacking_fields(crd: Crd, version: str) -> Finding:
+    return Finding(
+        api=crd.kind(version),
+        status=Problem.INVALID,
+        replacement=crd.kind(crd.storage),
+        blocks=True,
+        step=Step.MIGRATE,
+        action="",
+        message=f"{crd.storage} has fields that {version} lacks.",
+    )
+
+
+async def _outgrown(inventory: Inventory, crd: Crd, version: str, writers: _Writers) -> _Writers:
+    """Keep the objects that have a field, if only by a default, which this version lacks.
+
+    An apply converts the object to each writer's version, and fails if it does not fit that.
+    """
+    target = inventory.view.policy.upgrade.target(*crd.group_kind)
+    schemas = (await custom_objects.definition(inventory.upstream, crd)).schemas
+    schemas |= target.schemas if target else {}
+    stored = Schema(schemas[crd.storage])
+    old = Schema(schemas[version])
+    lacks_fields = any(
+        new is None for _, new in differences.between(stored.root, old.root).values()
+    )
+    if crd.has_webhook or not lacks_fields:
+        return {}
+    found = {}
+    async for item in custom_objects.whole_items(inventory.upstream, crd, crd.storage):
+        name = Owned.of(item).title
+        flaws = old.judge(stored.judge(item).value).flaws if name in writers else ()
+        if any(flaw.keyword == UNKNOWN for flaw in flaws):
+            found[name] = writers[name]
+    return found

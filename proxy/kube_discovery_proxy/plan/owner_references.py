@@ -1,0 +1,58 @@
+"""Owners in a version that goes. The garbage collector then no longer finds them."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache, partial
+
+from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.findings import uses
+from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Place, Step
+from kube_discovery_proxy.findings.versions import Versions
+from kube_discovery_proxy.inventory import owned_objects
+from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.text import count
+
+
+async def check(inventory: Inventory) -> list[Evidence]:
+    every = (Versions(inventory.view, crd) for crd in inventory.crds)
+    suspects = {
+        versions.crd.group_kind: versions for versions in every if versions.may_have_lost_one
+    }
+    if not suspects:
+        return []
+
+    @cache
+    def is_ending(kind: Kind) -> bool:
+        versions = suspects.get(kind.group_kind)
+        return bool(versions and versions.ending(kind.version))
+
+    owned = await owned_objects.read(inventory, is_ending, partial(uses.is_flagged, inventory.view))
+    places = defaultdict[Kind, list[Place]](list)
+    for api, item in owned.items:
+        for kind in filter(is_ending, set(item.owner_kinds)):
+            places[kind].append(Place(object=item.title, detail=api.resource))
+    evidence: list[Evidence] = [
+        _finding(inventory, suspects[kind.group_kind], kind, places[kind])
+        for kind in sorted(places)
+    ]
+    if owned.gap:
+        evidence.append(owned.gap if inventory.expects_removal else Note(owned.gap.message))
+    return evidence
+
+
+def _finding(inventory: Inventory, versions: Versions, kind: Kind, places: list[Place]) -> Finding:
+    ending = versions.ending(kind.version)
+    assert ending
+    consequence = (
+        f"Without {kind.version}, {count(len(places), 'object')} would never be collected, and a "
+        "foreground delete of the owner would hang."
+    )
+    return replace(
+        ending,
+        blocks=ending.blocks or kind.version not in versions.crd.served,
+        step=Step.MIGRATE,
+        action=f"Move the ownerReferences that name {kind}",
+        message=f"{ending.message} {consequence}".strip(),
+        remedies=versions.remedies(inventory.applications.holders_of(versions.crd.name)),
+        places=tuple(places),
+    )

@@ -1,0 +1,106 @@
+"""A plan: what stands between a cluster and its target."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from kube_discovery_proxy.findings.finding import Finding, Note, Problem
+from kube_discovery_proxy.findings.result import Result
+from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.plan import (
+    admission,
+    apiserver_metrics,
+    applications,
+    charts,
+    discovery,
+    helm_releases,
+    managed_fields,
+    new_crds,
+    owner_references,
+    policy,
+    request_counts,
+    schemas,
+    stored_versions,
+    sweeps,
+)
+from kube_discovery_proxy.policy import Policy
+from kube_discovery_proxy.text import count
+
+
+@dataclass(frozen=True)
+class Asker:
+    """What the advice must know of how `plan` was called."""
+
+    # Whether a policy was given, so that the user wants to hear what the proxy would do.
+    has_policy: bool = True
+    # Whether the new CRDs came through a pipe, so that no command can name them again.
+    has_piped_crds: bool = False
+
+
+def as_the_proxy_sees(inventory: Inventory) -> Inventory:
+    """Let the inventory's view keep what the applications use, as a sidecar's would."""
+    pending = "" if inventory.applications.is_complete else 'See "Not read".'
+    needs = replace(inventory.applications.needs, pending=pending)
+    return replace(inventory, view=inventory.view.depending_on(needs))
+
+
+async def make(inventory: Inventory, asker: Asker) -> Result:
+    """Run every check. Each source's name is in the JSON, and so is promised.
+
+    Within a step, findings keep this order. An object must fit its schema, and Helm's record must
+    be repaired, before a manifest is rewritten.
+    """
+    rendered = await charts.check(inventory)
+    in_applications = applications.check(
+        inventory, rendered.adapting, has_piped_crds=asker.has_piped_crds
+    )
+    result = Result.merge(
+        Result.of_reading(inventory.coverage),
+        rendered.result,
+        Result.of("schemas", await schemas.check(inventory)),
+        Result.of("helm_releases", helm_releases.check_current(inventory)),
+        Result.of("applications", in_applications),
+        Result.of("helm_history", helm_releases.check_earlier(inventory)),
+        Result.of("sweeps", sweeps.check(inventory)),
+        Result.of("request_counts", await request_counts.check(inventory)),
+        Result.of("admission", await admission.check(inventory)),
+        await migrations(inventory),
+        Result.of("new_crds", new_crds.check(inventory)),
+        Result.of("apiserver_metrics", await apiserver_metrics.check(inventory)),
+        Result.of("discovery", discovery.check(inventory)),
+        Result.of("policy", policy.check(inventory, has_policy=asker.has_policy)),
+    )
+    asked = inventory.view.policy
+    if asked.upgrade and not asked.target_version:
+        result = _only_for_the_vendor(result, asked)
+    return replace(result, findings=tuple(_without_early_remedies(result)))
+
+
+async def migrations(inventory: Inventory) -> Result:
+    """Run the checks whose findings `migrate crds` cures."""
+    return Result.merge(
+        Result.of("stored_versions", stored_versions.check(inventory)),
+        Result.of("managed_fields", await managed_fields.check(inventory)),
+        Result.of("owner_references", await owner_references.check(inventory)),
+    )
+
+
+def _only_for_the_vendor(result: Result, asked: Policy) -> Result:
+    """Keep the findings that bear on the vendor's release, which is all that was asked about."""
+
+    def is_asked(finding: Finding) -> bool:
+        group = finding.api.group
+        is_listed = any(removal.api.names_group(group) for removal in asked.removals)
+        by_chart = finding.source == "charts" and finding.status is Problem.PRUNED
+        return group in asked.upgrade.groups or is_listed or by_chart
+
+    parts = result.split(is_asked)
+    others = len(parts[False].findings)
+    if not others:
+        return result
+    note = Note(f"Left out: {count(others, 'finding')} in other groups. A plain `plan` shows them.")
+    return Result.merge(parts[True], Result(notes=(note,)))
+
+
+def _without_early_remedies(result: Result) -> Iterator[Finding]:
+    for finding in result.findings:
+        yield replace(finding, remedies=()) if result.is_waiting(finding) else finding
