@@ -28,6 +28,7 @@ test-pod: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/python tools/plain_code.py proxy tools deploy
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

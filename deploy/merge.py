@@ -12,7 +12,8 @@ from pathlib import Path
 import yaml
 
 HERE = Path(__file__).parent
-PREFIX, ANNOTATIONS = "discovery-proxy", "kube-discovery-proxy/"
+PREFIX = "discovery-proxy"
+ANNOTATIONS = "kube-discovery-proxy/"
 CONTAINERS = ("initContainers", "extraContainers", "sidecarContainers")
 # What releases before 0.4.0 gave the controller.
 EARLIER = [
@@ -64,7 +65,8 @@ def remove(controller: dict, ours: dict) -> dict:
     """Take our entries out of the controller's lists, and return them by name."""
     removed = {}
     for key in (*ours, "extraArgs", "extraCommandArgs"):
-        if isinstance(entries := controller.get(key), list):
+        entries = controller.get(key)
+        if isinstance(entries, list):
             controller[key] = []
             for entry in entries:
                 if isinstance(entry, dict) and entry.get("name", "").startswith(PREFIX):

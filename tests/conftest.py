@@ -35,7 +35,8 @@ def pytest_collection_modifyitems(items):
         ):
             item.add_marker("slow")
         elif marker := item.get_closest_marker("protocols"):
-            mixes, own = marker.args or MIXES, getattr(item, "callspec", None)
+            mixes = marker.args or MIXES
+            own = getattr(item, "callspec", None)
             if own and own.params.get("protocols", mixes[-1]) != mixes[-1]:
                 item.add_marker("slow")
 
@@ -64,9 +65,8 @@ def _no_real_cluster(tmp_path_factory):
 
 
 def pytest_generate_tests(metafunc):
-    if (
-        marker := metafunc.definition.get_closest_marker("protocols")
-    ) and "protocols" in metafunc.fixturenames:
+    marker = metafunc.definition.get_closest_marker("protocols")
+    if (marker) and "protocols" in metafunc.fixturenames:
         metafunc.parametrize("protocols", marker.args or MIXES)
 
 
@@ -88,7 +88,8 @@ async def rig(tmp_path, logged, protocols):
     async with Rig(tmp_path, logged, protocols) as rig:
         yield rig
     for _ in range(200):
-        if not (leaked := asyncio.all_tasks() - {asyncio.current_task()}):
+        leaked = asyncio.all_tasks() - {asyncio.current_task()}
+        if not leaked:
             break
         await asyncio.sleep(0.01)
     assert not leaked
@@ -99,7 +100,8 @@ async def rig(tmp_path, logged, protocols):
 @pytest.fixture
 def serve(tmp_path):
     """Start `serve` before a sandbox, as its user `proxied`. It must log no fault of its own."""
-    numbers, started = count(), []
+    numbers = count()
+    started = []
 
     def serve(sandbox, *flags, kubeconfig=None):
         upstream = f"--kubeconfig={kubeconfig or sandbox.kubeconfig('proxied')}"

@@ -13,7 +13,6 @@ import click
 
 from kube_discovery_proxy.apis import crds, vendors
 from kube_discovery_proxy.apis.lifecycle import parse_kind
-from kube_discovery_proxy.apis.names import api_version
 from kube_discovery_proxy.apis.vendors import VendorRemoval
 from kube_discovery_proxy.rendering import crd_files
 from kube_discovery_proxy.schemas import differences
@@ -59,8 +58,12 @@ def rows_of(name, releases):
         if serving and last == numbers[-1]:
             continue
         removed_in = numbers[numbers.index(last) + 1] if serving else last
-        before, after = history[last], history.get(removed_in)
-        kind, new, since, found = before.crd.kind(version), None, "", ""
+        before = history[last]
+        after = history.get(removed_in)
+        kind = before.crd.kind(version)
+        new = None
+        since = ""
+        found = ""
         if after and after.newest_first:
             both = [v for v in after.newest_first if v in before.crd.served]
             new = after.crd.kind((both or after.newest_first)[0])
@@ -75,7 +78,7 @@ def rows_of(name, releases):
                 found = json.dumps(found, separators=(",", ":"), sort_keys=True)
         elif same := [e for e in releases[removed_in].values() if e.crd.kind("")[2] == kind.kind]:
             new = same[0].crd.kind(same[0].newest_first[0])
-        replacement = api_version(*new[:2]) if new else ""
+        replacement = new.api_version if new else ""
         plural = before.crd.spec.names.plural
         yield VendorRemoval(
             "", str(kind), plural, removed_in, replacement, since, numbers[-1], "", found

@@ -1,31 +1,37 @@
-"""A reverse proxy that filters Kubernetes discovery and flags calls to removed APIs.
+"""A reverse proxy that filters Kubernetes discovery, guards deletes, and flags removed APIs.
 
-A request goes one way, and `serve.handler` shows all of it:
+A request goes one way, and `serve.handler` shows all of it. Each step is a file of `serve.steps`.
 
-    come in        serve.front, by HTTP/2 or HTTP/1.1; serve.remote.port for a remote cluster
-    authenticate   serve.identity
+    come in        serve.listen, by HTTP/2 or HTTP/1.1; serve.remote.port for a remote cluster
     classify       traffic.request
-    deny           serve.denial, by traffic.flagging and policy.verdicts
-    guard          serve.prune_guard, for a delete of Argo CD's
-    filter         serve.filtering with policy.filtered, for /api and /apis
-    or relay       serve.relay, or serve.tunnel for exec and port-forward; serve.conversion may
-                   turn a list of Argo CD's to another version
-    record         serve.recorder, into the log, serve.metrics and traffic.report
+    authenticate   identity
+    deny           denial, by traffic.flagging and policy.verdicts
+    guard          prune_guard, by the rules of gitops.guard
+    filter         filtering with policy.filtered, for /api and /apis
+    or relay       relay, or tunnel for exec and port-forward; conversion may turn a list of
+                   Argo CD's to another version
+    record         recorder, into the log, serve.metrics and traffic.ledger
 
 Each package imports only those below it. The proxy is one wing, the commands that find and
 repair are the other, and neither imports the other.
 
-    commands              flags and output
-    serve, sandbox        the proxy, and a throwaway real apiserver for the demo and the tests
-    check, fix, migrate   plan and scan, with one file for each source; the two that repair
+    commands              flags and exit codes
+    output                tables, Markdown and JSON, and the commands that they print
+    sandbox               a throwaway real apiserver, for the demo and the tests
+    serve, plan, scan     the proxy; the checks of a cluster, and those of files
+    fix, migrate          the two that write
+    inventory             what a cluster or a tree of files holds
+    findings              findings, remedies and results, and the judgements that commands share
+    rendering             what Argo CD or Helm would apply
     traffic               a request, its flag, the report, audit logs
     policy                the policy file, verdicts, filtered discovery
-    gitops                applications, destinations, cluster Secrets
+    gitops                applications, destinations, cluster Secrets, the guard's rules
     convert               one registry of converters, Kubernetes' and vendors' alike
-    manifests             text, the objects in it, edits to it, and rendering
-    kube                  credentials, transport, list and watch
+    schemas               what the apiserver would make of an object
+    manifests             text, the objects in it, and edits to it
+    kube                  credentials, transport, and list, get, update and watch
     apis                  names, releases, the tables, and whether an API is removed
-    runtime, telemetry    the event loop, HTTP, workarounds for libraries, and the log
+    wire, system          HTTP and sockets; tasks, files, signals, programs, YAML and the log
 
 docs/configuration.md defines the words sweep, target and twin.
 """

@@ -65,7 +65,7 @@ class UpstreamError(UserError):
         return self.cause in ("dropped", "invalid")
 
     def answer(self, *, read: bool, watch: bool) -> StatusError:
-        """What the caller is told, so that it retries only where that is safe and can help."""
+        """Choose the answer, so that the caller retries only where that is safe and can help."""
         if watch:
             # An informer resumes after a 429, but lists everything again after a 5xx.
             return StatusError(429, str(self), retry=True)
@@ -75,7 +75,7 @@ class UpstreamError(UserError):
 
 
 def describe(error: BaseException) -> dict[str, str]:
-    """An unexpected error without its message, which can quote a header and so a credential."""
+    """Describe an unexpected error without its message, which can quote a credential."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]
     where = (f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
     return {"error": type(error).__name__, "where": " ".join(where)}

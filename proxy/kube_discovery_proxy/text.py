@@ -16,14 +16,14 @@ def clip(text: str, limit: int = MAX_CHARACTERS) -> str:
 
 
 def printable(text: str) -> str:
-    """The text with line breaks and terminal controls spelled out as escapes."""
+    """Give the text with line breaks and terminal controls spelled out as escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:
-    """The end of an error message: the nearest valid name, or else all of them."""
+    """Give the end of an error message: the nearest valid name, or else all of them."""
     names = {name.lower(): name for name in valid}
     if nearest := difflib.get_close_matches(wrong[:64].lower(), names, n=1):
         return f"did you mean {names[nearest[0]]}?"

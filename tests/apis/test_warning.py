@@ -4,7 +4,8 @@ from kube_discovery_proxy.apis import warning
 from kube_discovery_proxy.apis.lifecycle import Lifecycle
 from kube_discovery_proxy.apis.names import Api, Kind
 
-WIDGETS, PODS = Api("ex.io", "v1beta1", "widgets"), Api("", "v1", "pods")
+WIDGETS = Api("ex.io", "v1beta1", "widgets")
+PODS = Api("", "v1", "pods")
 
 
 @pytest.mark.parametrize(

@@ -45,14 +45,17 @@ def secured(name, value="1"):
 
 @pytest.mark.parametrize("rule", [f"--exclude={PSP}", "--deny=removed"])
 def test_an_application_with_a_withheld_kind_is_named_and_both_cures_work(argo, serve, rule):
-    cluster, flags, name = argo.sandbox, (SHIPPED, "-t1.25", rule), rule[2:6]
+    cluster = argo.sandbox
+    flags = (SHIPPED, "-t1.25", rule)
+    name = rule[2:6]
     valued, excluded = names = f"{name}-a", f"{name}-b"
     argo.push(secured(valued) | secured(excluded))
     argo.add(*names)
     with argo.controller(cluster.kubeconfig("direct")):
         argo.sync(*names)
 
-    calls, proxy = Calls(cluster), serve(cluster, *flags)
+    calls = Calls(cluster)
+    proxy = serve(cluster, *flags)
     with argo.controller(proxy.kubeconfig):
         argo.push(secured(valued, "2") | secured(excluded, "2"))
         argo.compare(*names)
@@ -93,7 +96,8 @@ def test_exclude_is_advised_only_once_no_application_has_the_kind(argo, serve):
     (sweep,) = found_by(plan(argo, SHIPPED, "-t1.25", code=3), "sweeps")
     (rule,) = excluded_by(sweep["advice"])
 
-    calls, flags = Calls(cluster), (SHIPPED, "-t1.25", f"--exclude={rule}")
+    calls = Calls(cluster)
+    flags = (SHIPPED, "-t1.25", f"--exclude={rule}")
     with argo.controller(serve(cluster, *flags).kubeconfig):
         argo.sync("late")
     plan(argo, *flags)
@@ -102,7 +106,8 @@ def test_exclude_is_advised_only_once_no_application_has_the_kind(argo, serve):
 
 
 def test_the_printed_policy_suits_what_comes_later_too(argo, serve, tmp_path):
-    cluster, policy = argo.sandbox, tmp_path / "policy"
+    cluster = argo.sandbox
+    policy = tmp_path / "policy"
     argo.push(chart_files("first", gated("extensions/v1beta1/Ingress", config_map("first"))))
     argo.add("first")
     with argo.controller(cluster.kubeconfig("direct")):
@@ -111,7 +116,8 @@ def test_the_printed_policy_suits_what_comes_later_too(argo, serve, tmp_path):
     policy.write_text(plan(argo, *today, "-oconfig", command=cli, env=with_helm()).stdout)
     plan(argo, f"--config={policy}", *today, env=with_helm())
 
-    calls, proxy = Calls(cluster), serve(cluster, f"--config={policy}")
+    calls = Calls(cluster)
+    proxy = serve(cluster, f"--config={policy}")
     with argo.controller(proxy.kubeconfig):
         for group in ("tested", "used"):
             install(cluster, f"{group}.test", "Thing", "v1", "v1beta1")
@@ -126,7 +132,8 @@ def test_the_printed_policy_suits_what_comes_later_too(argo, serve, tmp_path):
 
 
 def test_after_a_rewrite_and_a_restart_no_notice_and_no_removed_call_is_left(argo, serve):
-    cluster, cron = argo.sandbox, "moved.test/{}/Thing"
+    cluster = argo.sandbox
+    cron = "moved.test/{}/Thing"
     install(cluster, "moved.test", "Thing", "v1", "v1beta1")
     argo.push({"shop/a.yaml": OLD_INGRESS, "shop/b.json": custom(cron.format("v1beta1"), "b")})
     argo.add("shop", "broken")

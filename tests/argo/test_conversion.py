@@ -21,7 +21,9 @@ class Scene:
     """Four Applications: with no Widget, with some in each version, and one to be deleted."""
 
     def __init__(self, argo, webhook, remote=False):
-        self.argo, self.webhook, self.cluster = argo, webhook, argo.sandbox
+        self.argo = argo
+        self.webhook = webhook
+        self.cluster = argo.sandbox
         self.space = space = webhook.group.partition(".")[0]
         self.names = [f"{space}-{name}" for name in ("plain", "old", "new", "doomed")]
         self.plain, self.old, self.new, self.doomed = self.names
@@ -73,7 +75,8 @@ class Scene:
 
     def live_through(self, calls, meanwhile=lambda: None):
         """A prune, drift and a deleted Application; then the webhook works, and there is more."""
-        argo, cluster = self.argo, self.cluster
+        argo = self.argo
+        cluster = self.cluster
         argo.push({f"{self.plain}/pruned.json": None})
         argo.sync(self.plain, self.old)
         cluster.request("DELETE", f"/api/v1/namespaces/{self.space}/configmaps/healed")
@@ -105,7 +108,8 @@ def control(installation):
     [("down", []), ("hanging", ["--no-http2"]), ("failing", ["--remote-cluster=*"])],
 )
 def test_only_those_who_need_the_webhook_wait_for_it(argo, control, serve, state, flags):
-    cluster, remote = argo.sandbox, state == "failing"
+    cluster = argo.sandbox
+    remote = state == "failing"
 
     def then_it_is_mended():
         argo.compare(scene.new)
@@ -122,7 +126,8 @@ def test_only_those_who_need_the_webhook_wait_for_it(argo, control, serve, state
 
     with Webhook(cluster, f"{state}.test") as webhook, Scene(argo, webhook, remote) as scene:
         scene.break_webhook(state)
-        calls, proxy = Calls(cluster), serve(cluster, SHIPPED, *flags)
+        calls = Calls(cluster)
+        proxy = serve(cluster, SHIPPED, *flags)
         route = {"context": "argocd-settings"} if remote else {}
         with argo.controller(proxy.kubeconfig, SMALL_PAGES, **route):
             argo.until(lambda: proxy.events("list_failing"))
@@ -159,7 +164,8 @@ def test_objects_in_two_versions_get_the_true_error_and_the_advice_works(argo, s
         webhook.forget_caches()
         apply(cluster, scene.widget("stored-in-v1", "v1"))
         scene.break_webhook("down")
-        calls, proxy = Calls(cluster), serve(cluster, SHIPPED)
+        calls = Calls(cluster)
+        proxy = serve(cluster, SHIPPED)
         with argo.controller(proxy.kubeconfig):
             argo.compare(scene.plain)
             assert "conversion webhook" in argo.errors(scene.plain)
@@ -184,7 +190,8 @@ def test_one_bad_object_anywhere_makes_no_list_and_no_hook_repeat(argo, serve, s
                 argo.compare(scene.plain)
                 assert "conversion webhook" in argo.errors(scene.plain)
 
-        calls, proxy = Calls(cluster), serve(cluster, SHIPPED)
+        calls = Calls(cluster)
+        proxy = serve(cluster, SHIPPED)
 
         def own(verb, by):
             events = (
@@ -195,7 +202,8 @@ def test_one_bad_object_anywhere_makes_no_list_and_no_hook_repeat(argo, serve, s
         with argo.controller(proxy.kubeconfig, SMALL_PAGES):
             argo.until(lambda: metric(proxy, "list_failing", fallback="v1beta1"))
             argo.sync(scene.plain, scene.old)
-            lists, probes = len(own("list", "argocd")), len(own("get", NAME))
+            lists = len(own("list", "argocd"))
+            probes = len(own("get", NAME))
             argo.push({f"{scene.plain}/pruned.json": None})
             argo.sync(scene.plain, scene.old)
             argo.until(lambda: len(own("get", NAME)) >= probes + 3)

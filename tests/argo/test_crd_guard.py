@@ -13,7 +13,9 @@ class Vendor:
     """An Application with a CRD that Argo CD tracks, since its manifest has a namespace."""
 
     def __init__(self, argo, name, retries=0, **annotations):
-        self.argo, self.name, self.group = argo, name, f"{name}.test"
+        self.argo = argo
+        self.name = name
+        self.group = f"{name}.test"
         self.things = f"/apis/{self.group}/v1/namespaces/default/things"
         self.crd = crd(self.group, "Thing", "v1")
         self.crd["metadata"] |= {"namespace": "default", "annotations": annotations}
@@ -93,7 +95,8 @@ def test_a_commit_that_removes_a_crd_with_its_objects_and_a_teardown_finish(argo
 
 
 def test_each_read_for_a_crd_fails_in_turn(argo, serve, tmp_path):
-    cluster, vendor = argo.sandbox, Vendor(argo, "unread", retries=100)
+    cluster = argo.sandbox
+    vendor = Vendor(argo, "unread", retries=100)
     reads = [
         f"{CRDS}/things.{vendor.group}",
         f"/apis/{vendor.group}/v1/things",

@@ -29,7 +29,8 @@ def test_it_syncs_from_1_21_to_1_22_and_every_object_keeps_its_uid(serve):
             {f"shop/{number}.yaml": yaml.safe_dump(item) for number, item in enumerate(items)}
         )
         argo.add("shop")
-        calls, proxy = Calls(cluster), serve(cluster, SHIPPED)
+        calls = Calls(cluster)
+        proxy = serve(cluster, SHIPPED)
         with argo.controller(proxy.kubeconfig):
             argo.sync("shop")
             before = uids(cluster)

@@ -26,7 +26,8 @@ def lost_with_no_proxy(argo, *apps):
 
 
 def test_a_mass_prune_loses_no_object(argo, serve):
-    cluster, app = argo.sandbox, App(argo, "mass").add()
+    cluster = argo.sandbox
+    app = App(argo, "mass").add()
     argo.change(app.name, {"spec": {"syncPolicy": {"retry": {"limit": 0}, "automated": None}}})
     things = f"/apis/{app.group}/v1beta1/namespaces/default/things?fieldManager=argocd-controller"
     for name in ("a", *(f"t{number}" for number in range(1, MANY))):
@@ -34,7 +35,8 @@ def test_a_mass_prune_loses_no_object(argo, serve):
         thing["metadata"]["annotations"] = {TRACKING: f"mass:{app.group}/Thing:default/{name}"}
         create(cluster, things, thing)
     app.drop()
-    proxy, calls = proxy_for(argo, serve), Calls(cluster, CONTROLLER)
+    proxy = proxy_for(argo, serve)
+    calls = Calls(cluster, CONTROLLER)
     with argo.controller(proxy.kubeconfig):
         assert argo.sync_by_hand(app.name) == "Failed"
     assert calls.deleted() == []
@@ -43,7 +45,9 @@ def test_a_mass_prune_loses_no_object(argo, serve):
 
 
 def test_each_read_fails_in_turn(argo, serve, tmp_path):
-    cluster, app, failing = argo.sandbox, App(argo, "unread").add(), set()
+    cluster = argo.sandbox
+    app = App(argo, "unread").add()
+    failing = set()
     with argo.controller(service_account(cluster)):
         argo.until(app.is_synced, app.status)
     before = app.uid()

@@ -32,10 +32,12 @@ def argo(request):
 
 
 def story(argo, user, controller):
-    cluster, late = argo.sandbox, f"{user}.late.test"
+    cluster = argo.sandbox
+    late = f"{user}.late.test"
     create(cluster, "/api/v1/namespaces", {"metadata": {"name": user}})
     install(cluster, late, "Thing", "v1beta1")
-    calls, hook = Calls(cluster, user), custom("hook.test/v1beta1/Thing", "hook")
+    calls = Calls(cluster, user)
+    hook = custom("hook.test/v1beta1/Thing", "hook")
     hook["metadata"]["annotations"] = {"argocd.argoproj.io/hook": "PreSync"}
     templates = [gated(api, config_map(f"gated-{n}")) for n, api in enumerate(TESTED)]
     templates.append(gated(f"{late}/v1beta1", config_map("gated-late")))

@@ -68,7 +68,8 @@ def test_a_gated_object_is_kept_and_each_way_out_works(serve, version):
     """The older Argo CD tracks by a label, and the latest by an annotation."""
     flags = {"application-namespaces": "*"}
     with installed("1.34.3" if version == LATEST else "1.29.4", version=version) as argo:
-        cluster, proxies = argo.sandbox, []
+        cluster = argo.sandbox
+        proxies = []
         apps = every_kind_of_application(argo, "control")
         direct = cluster.kubeconfig("direct")
         _, controller = live_through_the_drop(argo, apps, lambda: direct, **flags)
@@ -177,7 +178,8 @@ def test_what_is_wanted_goes_through(argo, serve):
 
 
 def test_on_a_remote_cluster_and_with_a_mistake_in_the_policy(argo, serve, tmp_path):
-    hub, covered = argo.sandbox, (SHIPPED, "--remote-cluster=*")
+    hub = argo.sandbox
+    covered = (SHIPPED, "--remote-cluster=*")
     with Sandbox("1.34.3") as spoke, spoke.garbage_collector(spoke.kubeconfig()):
         token = json.loads(service_account(spoke).read_text())["users"][0]["user"]["token"]
         config = by_token(spoke) | {"bearerToken": token}
@@ -198,10 +200,12 @@ def test_on_a_remote_cluster_and_with_a_mistake_in_the_policy(argo, serve, tmp_p
 
 
 def test_force_does_not_delete_a_crd_whose_objects_another_application_has(argo, serve):
-    cluster, proxy = argo.sandbox, serve(argo.sandbox, SHIPPED)
+    cluster = argo.sandbox
+    proxy = serve(argo.sandbox, SHIPPED)
     force = {"annotations": {"argocd.argoproj.io/sync-options": "Force=true"}}
     for name, kubeconfig in (("lost", cluster.kubeconfig("direct")), ("held", proxy.kubeconfig)):
-        app, holder = App(argo, name), f"{name}-crd"
+        app = App(argo, name)
+        holder = f"{name}-crd"
 
         def release(*versions, extra=force, app=app, holder=holder):
             document = crd(app.group, "Thing", *versions)
@@ -250,7 +254,8 @@ def test_over_an_upgrade_of_kubernetes(serve):
             argo.sync(*groups)
         before = uid("kept"), uid("moved")
         argo.upgrade_kubernetes("1.22.4")
-        guarded, control = Calls(cluster), Calls(cluster, "direct")
+        guarded = Calls(cluster)
+        control = Calls(cluster, "direct")
         with argo.controller(serve(cluster, SHIPPED).kubeconfig):
             argo.compare(*groups)
             argo.until(lambda: all(REFUSED in json.dumps(argo.status(n)) for n in ("lost", "kept")))

@@ -42,7 +42,8 @@ def test_a_remote_cluster_is_filtered_and_its_charts_lose_nothing(argo, serve, r
 
         stored = cluster_secret("spoke", spoke.url, by_token(spoke))
         apply(hub, stored)
-        calls, proxy = Calls(spoke), serve(hub, *COVERED, "--exclude=mesh.test")
+        calls = Calls(spoke)
+        proxy = serve(hub, *COVERED, "--exclude=mesh.test")
         with argo.controller(proxy.kubeconfig, **ROUTE):
             assert offered_to_charts(argo, cluster=spoke) == direct
             argo.push({"plain/pruned.json": None})

@@ -49,7 +49,8 @@ def argo(hub):
 @contextmanager
 def running(argo, directory, install):
     """The controller, with no sidecar if `install` is stock."""
-    cluster, is_stock = argo.sandbox, install == "stock"
+    cluster = argo.sandbox
+    is_stock = install == "stock"
     objects = render("sidecar" if is_stock else install, directory / install, remote=True)
     pod = Pod(objects, directory / install / "pod", cluster)
     pod.project(token_for(cluster, "pod"))
@@ -72,7 +73,8 @@ def removed(calls):
 
 
 def test_a_local_secrets_token_holds(argo, tmp_path):
-    cluster, results = argo.sandbox, {}
+    cluster = argo.sandbox
+    results = {}
     token = token_for(cluster, "narrow")
     create(cluster, SECRETS, cluster_secret("local", LOCAL_SERVER, {"bearerToken": token}))
     argo.push({"role/role.json": custom("rbac.authorization.k8s.io/v1/ClusterRole", "wide")})
@@ -80,7 +82,8 @@ def test_a_local_secrets_token_holds(argo, tmp_path):
         create(cluster, "/api/v1/namespaces", {"metadata": {"name": install}})
         argo.push({f"{install}/{name}.json": config_map(name) for name in ("kept", "pruned")})
         argo.add(install, "role", namespace=install)
-        narrow, pod = Calls(cluster, NARROW), Calls(cluster, POD_USER)
+        narrow = Calls(cluster, NARROW)
+        pod = Calls(cluster, POD_USER)
         with running(argo, tmp_path, install):
             argo.sync(install)
             argo.push({f"{install}/pruned.json": None})
@@ -100,7 +103,8 @@ def test_a_local_secrets_token_holds(argo, tmp_path):
     ("key", "sidecar"), [("resource.exclusions", "native-sidecar"), ("resource.inclusions", "helm")]
 )
 def test_rules_hold_for_the_apiservers_address_and_not_for_the_proxys(argo, tmp_path, key, sidecar):
-    cluster, results = argo.sandbox, {}
+    cluster = argo.sandbox
+    results = {}
     local = [f"https://{{kubernetes.default.svc,127.0.0.?:{cluster.port}}}"]
     # Every port of five digits on loopback but the apiserver's, and so the proxy's.
     port = str(cluster.port)
@@ -135,7 +139,8 @@ def test_rules_hold_for_the_apiservers_address_and_not_for_the_proxys(argo, tmp_
 
 
 def test_a_remote_cluster_is_covered_and_its_secret_gets_its_label(argo, tmp_path):
-    hub, results = argo.sandbox, {}
+    hub = argo.sandbox
+    results = {}
     with Sandbox("1.21.2") as spoke:
         for install in ("stock", "sidecar"):
             secret = cluster_secret("spoke", spoke.url, by_token(spoke))

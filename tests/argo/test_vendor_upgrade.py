@@ -15,8 +15,10 @@ def uid(cluster, name):
 
 def test_a_vendor_that_never_stores_the_new_version_beside_the_old(argo, serve, tmp_path):
     """As Strimzi: a release in between, a field that moves, and a storage version to move."""
-    cluster, kind = argo.sandbox, ("queue.test", "Broker")
-    beta, stable = version("v1beta2", old=TEXT, new=TEXT), version("v1", ["new"], new=TEXT)
+    cluster = argo.sandbox
+    kind = ("queue.test", "Broker")
+    beta = version("v1beta2", old=TEXT, new=TEXT)
+    stable = version("v1", ["new"], new=TEXT)
     first = release(tmp_path / "1", (*kind, version("v1beta2", old=TEXT)))
     between = release(tmp_path / "2", (*kind, beta, stable))
     goal = release(tmp_path / "3", (*kind, stable))
@@ -27,7 +29,8 @@ def test_a_vendor_that_never_stores_the_new_version_beside_the_old(argo, serve, 
             argo.push({"shop/a.json": text.replace('"old"', '"new"')})
             argo.sync("shop")
 
-    follower, calls = Follower(argo, by_hand), Calls(cluster)
+    follower = Follower(argo, by_hand)
+    calls = Calls(cluster)
     with argo.controller(serve(cluster, SHIPPED).kubeconfig):
         item = custom("queue.test/v1beta2/Broker", "a", spec={"size": 1, "old": "x"})
         follower.start(first, {"shop/a.json": item})
@@ -47,7 +50,8 @@ def test_a_vendor_that_never_stores_the_new_version_beside_the_old(argo, serve, 
 
 
 def test_argo_cd_does_to_three_charts_what_the_plan_said(argo, tmp_path):
-    cluster, old = argo.sandbox, "chart.test/v1beta1"
+    cluster = argo.sandbox
+    old = "chart.test/v1beta1"
     install(cluster, "chart.test", "Thing", "v1", "v1beta1")
     either = f'{{{{ ternary "{old}" "chart.test/v1" (.Capabilities.APIVersions.Has "{old}") }}}}'
     charts = {
@@ -60,7 +64,8 @@ def test_argo_cd_does_to_three_charts_what_the_plan_said(argo, tmp_path):
     argo.add(*charts)
     with argo.controller(cluster.kubeconfig("proxied")):
         argo.sync(*charts)
-    before, calls = uid(cluster, "things/either"), Calls(cluster)
+    before = uid(cluster, "things/either")
+    calls = Calls(cluster)
 
     new = crd("chart.test", "Thing", "v1", {"name": "v1beta1", "served": False})
     flags = f"--kubeconfig={cluster.kubeconfig()}", f"--crds={release(tmp_path / 'new', new)}"

@@ -39,7 +39,8 @@ def _adding_crds(cluster):
                 return
             create(cluster, CRDS, crd(f"late{time.time_ns()}.ex.io", "Thing", "v1", "v1beta1"))
 
-    (thread := threading.Thread(target=add)).start()
+    thread = threading.Thread(target=add)
+    thread.start()
     try:
         yield
     finally:
@@ -49,7 +50,8 @@ def _adding_crds(cluster):
 
 async def _start(what, meanwhile, rounds):
     with installed(RELEASE) as argo:
-        cluster, seconds = argo.sandbox, defaultdict(list)
+        cluster = argo.sandbox
+        seconds = defaultdict(list)
         discovery.add(cluster, range(500))
         for turn in range(2 * rounds + 2):  # a first turn each, and then in both orders alike
             is_direct = turn % 4 in (0, 3)
@@ -80,7 +82,8 @@ async def argo_start_with_new_crds():
 async def hanging_webhook():
     """One Application needs the webhook, and is compared again just before each sync of another."""
     with installed(RELEASE) as argo, Webhook(argo.sandbox) as webhook:
-        cluster, seconds = argo.sandbox, defaultdict(list)
+        cluster = argo.sandbox
+        seconds = defaultdict(list)
         webhook.install()
         argo.push({"needy/a.json": widget("a", "v1"), "plain/map.json": config_map("a")})
         argo.add("needy", "plain")

@@ -51,7 +51,8 @@ async def many_crds():
         for number in (300, 3000):
             size = add(cluster, range(present, number))
             await settle(cluster)
-            connections, times = [await way.connect() for way in (theirs, ours)], defaultdict(list)
+            connections = [await way.connect() for way in (theirs, ours)]
+            times = defaultdict(list)
             before = len(cluster.audit("proxied"))
             for _ in range(ROUNDS):
                 for connection in connections:
@@ -63,7 +64,8 @@ async def many_crds():
 
             present = number
             for who, agent in [("", {}), (", with chart entries", ARGO_CD)]:
-                changed, headers = defaultdict(list), AS_KUBECTL | agent
+                changed = defaultdict(list)
+                headers = AS_KUBECTL | agent
                 await latencies(connections[1], "/apis", 1, headers)
                 for _ in range(5):
                     add(cluster, [present])

@@ -32,11 +32,13 @@ from tests.support.webhook import widget
 async def scan():
     """One file in a hundred has a finding."""
     filler = yaml.safe_dump(config_map("a") | {"data": {f"key{n}": "value" for n in range(400)}})
-    results, fixes = [], []
+    results = []
+    fixes = []
     for number in (2000, 20_000):
         with tempfile.TemporaryDirectory() as folder:
             for n in range(number):
-                (path := Path(folder, str(n // 100), f"{n}.yaml")).parent.mkdir(exist_ok=True)
+                path = Path(folder, str(n // 100), f"{n}.yaml")
+                path.parent.mkdir(exist_ok=True)
                 path.write_text(f"{filler}---{NEW_INGRESS if n % 100 else OLD_INGRESS}")
             results.append(routes.measured([PROXY, "scan", "-t1.32", folder], Path(folder, "log")))
             fix = [PROXY, "fix", "-t1.32", "--write", folder]
@@ -112,7 +114,8 @@ def _one_template(folder, size):
 
 
 def _merge_keys(folder, size):
-    bases, users = "- {name: a}\n" * size, "- {<<: *list}\n" * size
+    bases = "- {name: a}\n" * size
+    users = "- {<<: *list}\n" * size
     (folder / "a.yaml").write_text(f"{OLD_INGRESS}a: &list\n{bases}b:\n{users}")
     return "scan", folder
 
@@ -139,10 +142,12 @@ async def awkward_inputs():
 
 async def migrate():
     """Each in its turn moves all objects to the version that the other has left."""
-    name, path = "widgets.ex.io", "/apis/ex.io/v1beta1/namespaces/default/widgets"
+    name = "widgets.ex.io"
+    path = "/apis/ex.io/v1beta1/namespaces/default/widgets"
     with Sandbox(RELEASE, audit=False) as cluster:
         install(cluster, "ex.io", "Widget", "v1beta1", "v1")
-        config, log = cluster.kubeconfig(), cluster.directory / "log"
+        config = cluster.kubeconfig()
+        log = cluster.directory / "log"
         with connection(config) as (link, token):
             for n in range(20_000):
                 body = json.dumps(widget(f"w{n}", group="ex.io", text="x" * 1000))
@@ -183,10 +188,12 @@ async def new_crds():
     fields = {
         f"field{n}": TEXT | {"pattern": "^[a-z]+$", "description": "x" * 500} for n in range(200)
     }
-    stable, beta = version("v1", **fields), version("v1beta1", **fields)
+    stable = version("v1", **fields)
+    beta = version("v1beta1", **fields)
     spec = dict.fromkeys(list(fields)[:20], "x" * 40)
     with Sandbox(RELEASE, audit=False) as cluster:
-        config, folder = cluster.kubeconfig(), cluster.directory / "new"
+        config = cluster.kubeconfig()
+        folder = cluster.directory / "new"
         with connection(config) as (link, token):
             for group in (f"g{n}.ex.io" for n in range(100)):
                 install(cluster, group, "Widget", beta, stable)

@@ -66,7 +66,9 @@ async def cold_start():
 
     with Sandbox("1.21.2", audit=False) as cluster:
         _register(cluster, 20)
-        direct, peer, proxied = [], [], []
+        direct = []
+        peer = []
+        proxied = []
         for _ in range(5):
             direct.append(sweep(apart(routes.direct(cluster))))
             with routes.go_proxy(cluster) as go:
@@ -85,7 +87,8 @@ async def secrets():
             create(cluster, SECRETS, item)
         with routes.proxy(cluster, "--remote-cluster=*", f"--kubeconfig={wire.kubeconfig}") as ours:
             ours.process.wait_for(lambda: report_of(ours.process)["remote_clusters"])
-            get, before = ("--context=argocd-settings", "get", "--raw", SECRETS), ours.rss()
+            get = ("--context=argocd-settings", "get", "--raw", SECRETS)
+            before = ours.rss()
             size = (
                 len(cluster.kubectl(*get, kubeconfig=ours.process.kubeconfig).stdout) / routes.MIB
             )

@@ -24,7 +24,7 @@ from tests.support.manifests import application, create, custom
 
 OBJECTS = 1000
 BYSTANDERS = 3000
-ROUNDS = 3
+ROUNDS = 5
 
 
 def _application_with_objects_to_prune(argo, name, version):
@@ -104,7 +104,8 @@ async def _save(clusters):
             for cluster in range(clusters):
                 record = counts.record(str(cluster))
                 for number in range(20):
-                    api, flag = Api("ex.io", "v1", f"kind{number}"), Flag(Status.REMOVED, "")
+                    api = Api("ex.io", "v1", f"kind{number}")
+                    flag = Flag(Status.REMOVED, "")
                     record.ledger.record(api, RequestInfo("list"), flag, Caller("a", "b"), 1)
                     record.save_news()
                     await record.news_saved()

@@ -53,7 +53,8 @@ async def http1_requests():
 async def _rounds(ways, width):
     """Short turns, so that a machine whose speed drifts treats all ways alike."""
     rounds, requests = (50, 200) if width == 1 else (9, 1600)
-    cpu, p50 = defaultdict(list), defaultdict(list)
+    cpu = defaultdict(list)
+    p50 = defaultdict(list)
     pools = [[await way.connect() for _ in range(width)] for way in ways]
     for _ in range(1 + rounds):
         for way, pool in zip(ways, pools, strict=True):
@@ -73,13 +74,15 @@ async def http1_list():
     with Sandbox(RELEASE, audit=False) as cluster:
         target = fill(cluster, "large", 100)
         with routes.kubectl(cluster) as theirs, proxy(cluster) as ours:
-            ways, cpu = (theirs, ours), defaultdict(list)
+            ways = (theirs, ours)
+            cpu = defaultdict(list)
             idle = [way.rss() for way in ways]
             for way in ways:
                 Path(f"/proc/{way.process.popen.pid}/clear_refs").write_text("5")  # resets the peak
             for pace in [None] * ROUNDS + [5 * MIB]:
                 for way in ways:
-                    connection, before = await way.connect(), way.cpu()
+                    connection = await way.connect()
+                    before = way.cpu()
                     size = await connection.get(target, bytes_per_second=pace)
                     assert size > 50e6
                     cpu[pace, way.url].append((way.cpu() - before) / size * 1e9)
@@ -129,7 +132,8 @@ async def _hold(cluster, way, listed, number):
         while heard.count(b"\n") < EVENTS:
             heard += await connection.chunk()
 
-    rss, cpu = way.rss(), way.cpu()
+    rss = way.rss()
+    cpu = way.cpu()
     connections = await asyncio.gather(*(start() for _ in range(number)))
     cpu = way.cpu() - cpu
     for value in range(EVENTS):

@@ -23,7 +23,8 @@ async def small_requests():
     ):
         create(cluster, DEFAULT, config_map("small"))
         for width, rounds, requests, target in ((1, 50, 200, 1.05), (32, 11, 1600, 0.7)):
-            cpu, p50 = defaultdict(list), defaultdict(list)
+            cpu = defaultdict(list)
+            p50 = defaultdict(list)
             for _ in range(1 + rounds):  # short turns, so that drift treats all ways alike
                 for way in (routes.direct(cluster), theirs, ours):
                     before = way.process and way.cpu()
@@ -50,7 +51,9 @@ async def large_list():
         routes.proxy(cluster) as ours,
         goclient.started() as order,
     ):
-        target, ways, cpu = fill(cluster, "large", 100), (theirs, ours), defaultdict(list)
+        target = fill(cluster, "large", 100)
+        ways = (theirs, ours)
+        cpu = defaultdict(list)
         idle = [way.rss() for way in ways]
         for way in ways:
             Path(f"/proc/{way.process.popen.pid}/clear_refs").write_text("5")  # resets the peak
@@ -111,14 +114,19 @@ def hold(cluster, order, way, number, listed="", through=()):
     version = create(cluster, DEFAULT, config_map(name := f"w{time.time_ns()}"))["metadata"][
         "resourceVersion"
     ]
-    rss, cpu, ways = way.rss(), way.cpu(), through or [way]
+    rss = way.rss()
+    cpu = way.cpu()
+    ways = through or [way]
     target = f"{DEFAULT}?watch=1&resourceVersion={version}"
     order("watch", *ways, target=target, listed=listed, count=number)
-    opening, cpu, number = way.cpu() - cpu, way.cpu(), number * len(ways)
+    opening = way.cpu() - cpu
+    cpu = way.cpu()
+    number = number * len(ways)
     for value in range(1, EVENTS + 1):
         cluster.request("PUT", f"{DEFAULT}/{name}", config_map(name, f"v{value}"))
         lost = order("events", count=number * value)
-    event, total = (way.cpu() - cpu) / number / EVENTS, way.rss()
+    event = (way.cpu() - cpu) / number / EVENTS
+    total = way.rss()
     connections = way.connections_to(cluster.port)
     order("close")
     return (

@@ -47,7 +47,8 @@ async def flood():
 async def applications():
     """A tenth of each application's objects is in a hidden version, and so in the plan."""
     kinds = ["apps/v1/Deployment"] * 90 + ["autoscaling/v1/HorizontalPodAutoscaler"] * 10
-    path, what = "/apis/argoproj.io/v1alpha1/namespaces/default/applications", "5,000 Applications"
+    path = "/apis/argoproj.io/v1alpha1/namespaces/default/applications"
+    what = "5,000 Applications"
 
     def stored(number, **more):
         objects = (f"{kind}/service-{number}-part-{n}" for n, kind in enumerate(kinds))
@@ -75,7 +76,9 @@ async def applications():
             table.limited(
                 f"{what}: until the sidecar is ready, s", None, time.perf_counter() - started, 20
             )
-            started, cpu, rate = time.perf_counter(), ours.cpu(), 5000 / 180
+            started = time.perf_counter()
+            cpu = ours.cpu()
+            rate = 5000 / 180
             for number in range(int(30 * rate)):
                 time.sleep(max(started + number / rate - time.perf_counter(), 0))
                 item = stored(number, resourceVersion=versions[number], labels={"changed": "yes"})

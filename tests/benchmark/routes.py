@@ -32,7 +32,8 @@ class Route:
 
     async def connect(self):
         """In HTTP/1.1."""
-        url, trust = URL(self.url), tls.client_context(self.authority) if self.authority else None
+        url = URL(self.url)
+        trust = tls.client_context(self.authority) if self.authority else None
         streams = await asyncio.open_connection(url.host, url.port, ssl=trust, limit=MIB)
         return Connection(*streams, self.token)
 
@@ -51,7 +52,8 @@ class Route:
 
 def measured(command, log, env=None):
     """Run a command. Its exit code, its seconds, and its peak RSS in MiB."""
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
+    peak = 0
     with Process(command, log, env) as process:
         while process.popen.poll() is None:
             peak = max(peak, peak_rss(process.popen.pid))
@@ -67,7 +69,8 @@ def peak_rss(pid):
 
 class Connection:
     def __init__(self, reader, writer, token):
-        self.reader, self.writer = reader, writer
+        self.reader = reader
+        self.writer = writer
         self._headers = {"Host": "127.0.0.1", "User-Agent": "benchmark"}
         # Or kubectl proxy would ask for gzip, and be charged for inflating it.
         self._headers["Accept-Encoding"] = "identity"
@@ -117,7 +120,8 @@ def kubectl(cluster):
 @contextmanager
 def go_proxy(cluster):
     """peer/main.go, which unlike kubectl proxy also encrypts to its client."""
-    program, port = cluster.directory / "peer", free_port()
+    program = cluster.directory / "peer"
+    port = free_port()
     if not program.exists():
         run("go", "build", "-o", program, Path(__file__).with_name("peer") / "main.go")
     command = [program, f"127.0.0.1:{port}", cluster.url, cluster.directory]

@@ -11,8 +11,10 @@ from tests.support.clients import chart, cli, cli_json, helm_binary, run, with_h
 from tests.support.manifests import OLD_INGRESS, crd, custom
 from tests.support.vendor import TEXT, release, version
 
-BETA, STABLE = version("v1beta1", old=TEXT), version("v1")
-BOTH, NEW = crd("ex.io", "Widget", BETA, STABLE), crd("ex.io", "Widget", STABLE)
+BETA = version("v1beta1", old=TEXT)
+STABLE = version("v1")
+BOTH = crd("ex.io", "Widget", BETA, STABLE)
+NEW = crd("ex.io", "Widget", STABLE)
 SECRET_STORE = json.dumps(custom("external-secrets.io/v1beta1/SecretStore", "s"))
 
 

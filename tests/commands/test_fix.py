@@ -13,7 +13,8 @@ from tests.support.clients import PROXY, chart, cli, cli_json, helm_binary, run,
 from tests.support.manifests import NEW_INGRESS, OLD_INGRESS
 from tests.support.old_manifests import PODS, old
 
-FIX, SCAN = ("fix", "-t1.25"), ("scan", "-t1.25")
+FIX = ("fix", "-t1.25")
+SCAN = ("scan", "-t1.25")
 ALLOW = "--allow-group-change"
 IGNORE = "# kube-discovery-proxy: ignore"
 PSP = "apiVersion: policy/v1beta1\nkind: PodSecurityPolicy\nmetadata: {name: p}\n"
@@ -31,7 +32,8 @@ def write(tmp_path, monkeypatch):
 
     def write(files):
         for name, content in files.items():
-            (path := tmp_path / "work" / name).parent.mkdir(parents=True, exist_ok=True)
+            path = tmp_path / "work" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
             content = content if isinstance(content, str | bytes) else yaml.safe_dump(content)
             path.write_bytes(content.encode() if isinstance(content, str) else content)
 
@@ -488,7 +490,8 @@ def test_an_edit_that_is_saved_meanwhile_is_kept(suspended, function, call):
 
 def test_a_read_only_folder_holds_back_what_is_tied_to_it(suspended, write):
     write({"free.yaml": OLD_INGRESS})
-    before, read_only = contents(), "os.access = lambda path, mode: 'prod' not in str(path)"
+    before = contents()
+    read_only = "os.access = lambda path, mode: 'prod' not in str(path)"
     assert "read-only" in said(suspended("scandir", 1, read_only, code=3))
     assert contents() == before | {"free.yaml": NEW_INGRESS.encode()}
 

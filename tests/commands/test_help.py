@@ -15,7 +15,8 @@ PATHS = [[name] for name in cli.commands] + [["migrate", "crds"], ["migrate", "r
 
 def command_and_rest(words, command=cli):
     while isinstance(command, click.Group) and words:
-        command, words = command.commands[words[0]], words[1:]
+        command = command.commands[words[0]]
+        words = words[1:]
     return command, words
 
 

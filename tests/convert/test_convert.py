@@ -33,13 +33,15 @@ def fixed(text):
 
 def styled(item, rng):
     """The same value, as another person or program would write it."""
-    shared, quote = {}, rng.choice([None, None, "'", '"'])
+    shared = {}
+    quote = rng.choice([None, None, "'", '"'])
 
     def node(value, flow):
         if not isinstance(value, dict | list):
             style = quote if isinstance(value, str) and rng.random() < 0.5 else None
             return yaml.SafeDumper(None, default_style=style).represent_data(value)
-        if (key := json.dumps(value)) in shared and rng.random() < 0.7:
+        key = json.dumps(value)
+        if key in shared and rng.random() < 0.7:
             return shared[key]  # which becomes an alias
         flow = flow or rng.random() < 0.15
         if isinstance(value, list):
@@ -73,7 +75,8 @@ def styled(item, rng):
 
 @pytest.mark.parametrize("item", ITEMS, ids=lambda item: item["kind"])
 def test_every_style_gives_the_same_value_and_keeps_its_comments(item):
-    kind, rng = kind_of(Cursor(item)), random.Random(json.dumps(item))
+    kind = kind_of(Cursor(item))
+    rng = random.Random(json.dumps(item))
     edits = GOAL.edits(item, kind)
     for _ in range(25 if len(edits) > 1 else 2):
         is_json = rng.random() < 0.2

@@ -22,7 +22,8 @@ from tests.support.manifests import crd, custom
 from tests.support.vendor import TEXT, release, version
 
 OLD = "ex.io/v1beta1/Widget"
-BETA, STABLE = version("v1beta1", old=TEXT), version("v1")
+BETA = version("v1beta1", old=TEXT)
+STABLE = version("v1")
 
 
 def definition(*versions, webhook=False, installed=False):
@@ -33,7 +34,8 @@ def definition(*versions, webhook=False, installed=False):
 
 def converted(api, spec, *definitions, removals=()):
     """The object after its conversion, or the reason for which it is refused."""
-    item, old = custom(api, "a", spec=spec), parse_kind(api)
+    item = custom(api, "a", spec=spec)
+    old = parse_kind(api)
     goal = Goal(lambda kind: kind == old, NEWEST, known=KnownCrds(Upgrade(definitions), removals))
     (change,) = converting.of_text(Text(json.dumps(item)), goal)
     return applied(item, list(change.edits)) if change.new else change.reason

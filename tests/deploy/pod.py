@@ -18,7 +18,8 @@ class Pod:
         self.template = objects[-1]["spec"]["template"]
         spec = self.template["spec"]
         self.containers = {c["name"]: c for c in spec["initContainers"] + spec["containers"]}
-        self.directory, self.cluster = directory, cluster
+        self.directory = directory
+        self.cluster = cluster
         self.ports = {"7443": str(free_port()), "7080": str(free_port())}
         for volume in spec["volumes"]:
             (directory / volume["name"]).mkdir(parents=True)
@@ -29,7 +30,8 @@ class Pod:
         self.route = directory / "discovery-proxy-route"
 
     def project(self, token):
-        (draft := self.service_account / "draft").write_text(token)
+        draft = self.service_account / "draft"
+        draft.write_text(token)
         draft.replace(self.service_account / "token")
 
     def env(self, name):
@@ -59,7 +61,8 @@ class Pod:
 
     def in_cluster_kubeconfig(self):
         """What the controller's variables and its service account come to, for other programs."""
-        env, path = self.env(CONTROLLER), self.directory / "in-cluster"
+        env = self.env(CONTROLLER)
+        path = self.directory / "in-cluster"
         server = f"https://{env['KUBERNETES_SERVICE_HOST']}:{env['KUBERNETES_SERVICE_PORT']}"
         cluster = {"server": server, "certificate-authority": str(self.route / "ca.crt")}
         path.write_text(kubeconfig_text(cluster, {"tokenFile": str(self.route / "token")}))
@@ -70,7 +73,8 @@ class Pod:
         return answers(f"http://{POD_IP}:{self.ports[str(probe['port'])]}{probe['path']}")
 
     def _command(self, name):
-        container, env = self.containers[name], self.env(name)
+        container = self.containers[name]
+        env = self.env(name)
         args = (re.sub(r"\$\((\w+)\)", lambda m: env[m[1]], arg) for arg in container["args"])
         return [PROXY, *(self._local(container, arg) for arg in args)]
 

@@ -61,11 +61,9 @@ def test_helm_stays_on_its_version_and_keeps_every_value(cluster, paste, tmp_pat
         data = json.loads(found)["data"]
         return data["version"], yaml.safe_load(data["controller"])
 
-    source, served, port = (
-        chart(tmp_path / "c", VALUES, name="argo-cd"),
-        tmp_path / "s",
-        free_port(),
-    )
+    source = chart(tmp_path / "c", VALUES, name="argo-cd")
+    served = tmp_path / "s"
+    port = free_port()
     for version in ("7.0.0", "10.1.1"):
         run(helm_binary(), "package", source, f"--version={version}", "-d", served)
     run(helm_binary(), "repo", "index", served)

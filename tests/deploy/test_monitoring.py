@@ -91,7 +91,8 @@ def test_the_dashboard_forgets_the_blockers_of_an_upgrade_that_is_done(tmp_path)
 
 
 def test_a_real_prometheus_answers_every_query_of_the_dashboard(cluster, tmp_path, rules):
-    upstream, address = f"--kubeconfig={cluster.kubeconfig()}", f"127.0.0.1:{free_port()}"
+    upstream = f"--kubeconfig={cluster.kubeconfig()}"
+    address = f"127.0.0.1:{free_port()}"
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     queries = {panel["title"]: target["expr"] for panel in panels for target in panel["targets"]}
 

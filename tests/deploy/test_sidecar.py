@@ -122,7 +122,8 @@ def test_a_bad_policy_does_not_take_the_controller_down(clusters, tmp_path, name
         {"name": "KUBE_DISCOVERY_PROXY_KEEP_IN_USE", "value": "ture"},
         {"name": "KUBE_DISCOVERY_PROXY_METRICS_PORT", "value": "tcp://10.0.0.1:80"},
     ]
-    pod.project(token := token_for(cluster, "their-own"))
+    token = token_for(cluster, "their-own")
+    pod.project(token)
     pod.initialize()
     kubeconfig = pod.in_cluster_kubeconfig()
     with pod.start() as sidecar:
@@ -144,7 +145,8 @@ def test_in_a_pod_deny_needs_a_target_that_cannot_move(clusters, tmp_path, targe
         {"name": "KUBE_DISCOVERY_PROXY_DENY", "value": "removed"},
         {"name": "KUBE_DISCOVERY_PROXY_TARGET_VERSION", "value": target},
     ]
-    pod.project(token := token_for(cluster, "their-own"))
+    token = token_for(cluster, "their-own")
+    pod.project(token)
     pod.initialize()
     with pod.start() as sidecar:
         sidecar.wait_for(lambda: pod.probe("startupProbe") and "cluster_read" in sidecar.output())
@@ -158,7 +160,8 @@ def test_in_a_pod_deny_needs_a_target_that_cannot_move(clusters, tmp_path, targe
 def test_one_step_opts_in_to_remote_clusters_and_a_bad_policy_keeps_the_route(
     clusters, tmp_path, name, mode
 ):
-    cluster, objects = clusters["1.34.3"], render(name, tmp_path, mode, remote=True)
+    cluster = clusters["1.34.3"]
+    objects = render(name, tmp_path, mode, remote=True)
     assert {item["kind"] for item in objects} <= {"ConfigMap", "StatefulSet"}
     pod = Pod(objects, tmp_path / "pod", cluster)
     assert pod.env("discovery-proxy")["KUBE_DISCOVERY_PROXY_REMOTE_CLUSTER"] == "*"
@@ -194,14 +197,16 @@ def test_the_operators_removal_undoes_its_patch_and_images_have_this_version():
     ],
 )
 def test_the_rendered_pod_is_accepted_and_does_its_job(clusters, tmp_path, name, release):
-    cluster, objects = clusters[release], render(name, tmp_path)
+    cluster = clusters[release]
+    objects = render(name, tmp_path)
     template = objects[-1]["spec"]["template"]
     template["metadata"]["name"] = "controller-0"
     for manifest in [*objects, {"apiVersion": "v1", "kind": "Pod", **template}]:
         assert not apply(cluster, manifest, "--dry-run=server", "--namespace=argocd").stderr
 
     pod = Pod(objects, tmp_path / "pod", cluster)
-    pod.project(token := token_for(cluster, "their-own"))
+    token = token_for(cluster, "their-own")
+    pod.project(token)
     pod.initialize()
     kubeconfig = pod.in_cluster_kubeconfig()
     assert {file.name for file in pod.route.iterdir()} == {
@@ -236,7 +241,8 @@ def test_the_rendered_pod_is_accepted_and_does_its_job(clusters, tmp_path, name,
 def test_the_controller_outlives_a_killed_sidecar_and_a_rotated_token(clusters, tmp_path):
     cluster = clusters["1.21.2"]
     pod = Pod(render("sidecar", tmp_path), tmp_path / "pod", cluster)
-    pod.project(first := token_for(cluster, "their-own", secret="first"))
+    first = token_for(cluster, "their-own", secret="first")
+    pod.project(first)
     pod.initialize()
     kubeconfig = pod.in_cluster_kubeconfig()
 
@@ -285,9 +291,11 @@ def test_a_users_own_json_patches_change_what_they_changed_before(name, tmp_path
         (tmp_path / "kustomization.yaml").write_text(
             json.dumps(settings | {"components": components})
         )
-        stack, found = kustomize(tmp_path), {}
+        stack = kustomize(tmp_path)
+        found = {}
         while stack:
-            if isinstance(value := stack.pop(), dict):
+            value = stack.pop()
+            if isinstance(value, dict):
                 found |= {value["mark"]: value["name"]} if "mark" in value else {}
                 stack += value.values()
             elif isinstance(value, list):

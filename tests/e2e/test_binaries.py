@@ -14,7 +14,8 @@ import pytest
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.sandbox import binaries
 
-INDEX, PACKAGE = "/noarch/repodata.json", "/noarch/tool-1-0.tar.bz2"
+INDEX = "/noarch/repodata.json"
+PACKAGE = "/noarch/tool-1-0.tar.bz2"
 PROGRAM = random.Random(0).randbytes(3_000_000)  # several bzip2 blocks, so that half of it unpacks
 
 
@@ -34,7 +35,9 @@ def channel_files():
 @pytest.fixture
 def faults(tmp_path, monkeypatch):
     """For each path of the channel, what goes wrong with its next requests."""
-    files, faults, over = channel_files(), {}, threading.Event()
+    files = channel_files()
+    faults = {}
+    over = threading.Event()
 
     class Channel(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -54,7 +54,8 @@ def test_no_write_is_stored_twice_and_no_event_is_lost(tmp_path):
         proxy = start()
         try:
             with cluster.garbage_collector(proxy.kubeconfig) as collector:
-                writer, deleted = threads.submit(write), set()
+                writer = threads.submit(write)
+                deleted = set()
                 for fault in ("proxy", "apiserver", "proxy"):
                     progress()
                     owners = [each["metadata"] for each in stored("owner")][:20]

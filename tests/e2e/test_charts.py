@@ -164,7 +164,9 @@ def test_a_chart_is_rendered_with_each_kind_of_value_that_its_application_gives(
 
 
 def test_helm_repositories_dependencies_and_value_files_at_the_synced_revision(cluster, tmp_path):
-    served, repository, port = tmp_path / "served", tmp_path / "repository", free_port()
+    served = tmp_path / "served"
+    repository = tmp_path / "repository"
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     run(helm_binary(), "package", asking(tmp_path / "p", "pulled"), "-d", served)
     run(helm_binary(), "repo", "index", served)
@@ -224,7 +226,8 @@ def test_a_chart_in_an_oci_registry(cluster, tmp_path):
 
 
 def test_what_an_application_says_is_never_an_option_a_command_or_another_path(cluster, tmp_path):
-    repository, mark = tmp_path / "repository", tmp_path / "ran"
+    repository = tmp_path / "repository"
+    mark = tmp_path / "ran"
     asking(tmp_path / "outside", "literal")
     (chart(repository / "linked", "") / "templates/x").symlink_to(tmp_path / "outside/templates")
     commit(repository)

@@ -51,7 +51,8 @@ def take(cluster, new, created):
     cluster.request("PATCH", path, {"metadata": {"finalizers": None}})
     cluster.request("DELETE", path, {"propagationPolicy": "Background"})
     cluster.apiserver.wait_for(lambda: cluster.request("GET", path)[0] == 404)
-    held["metadata"], held["status"] = held["metadata"].get("labels"), None
+    held["metadata"] = held["metadata"].get("labels")
+    held["status"] = None
     spec = held.get("spec", {})
     if spec.pop("preserveUnknownFields", False):
         for version in spec["versions"]:

@@ -27,7 +27,8 @@ def written(cluster, directory, user):
 
 @pytest.mark.parametrize("way", ["tokenFile", "certificate", "exec", "impersonation"])
 def test_the_apiserver_sees_the_user_that_it_sees_from_kubectl(cluster, serve, tmp_path, way):
-    token, version = cluster.tokens["direct"], "client.authentication.k8s.io/v1beta1"
+    token = cluster.tokens["direct"]
+    version = "client.authentication.k8s.io/v1beta1"
     certificate, key = cluster.authority.issue("CN=jane,O=dev")
     credential = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}}
     for name, content in {"token": f"{token}\n".encode(), "crt": certificate, "key": key}.items():
@@ -59,7 +60,8 @@ def test_rejected_credentials_say_to_log_in_again(cluster, tmp_path):
 def test_an_unknown_authority_gets_one_message(cluster, serve, tmp_path):
     (tmp_path / "other.crt").write_bytes(ClusterAuthority().pem)
     server = {"server": cluster.url, "certificate-authority": "other.crt"}
-    (config := tmp_path / "config").write_text(kubeconfig_text(server, {"token": "t"}))
+    config = tmp_path / "config"
+    config.write_text(kubeconfig_text(server, {"token": "t"}))
     message = "signed by an unknown authority; set certificate-authority"
     assert cli("plan", "--kubeconfig", config, code=1).stderr.count(message) == 1
 

@@ -77,7 +77,8 @@ def test_deprecations_block_nothing_but_a_listed_removal_does(cluster, serve, tm
 
 
 def test_an_old_chart_lives_on_under_the_policy_that_plan_prints(cluster, serve, tmp_path):
-    plan, policy = ("plan", "--kubeconfig", cluster.kubeconfig()), tmp_path / "policy.yaml"
+    plan = ("plan", "--kubeconfig", cluster.kubeconfig())
+    policy = tmp_path / "policy.yaml"
     helm(cluster.kubeconfig(), "install", "shop", chart(tmp_path / "chart", HPA % 2))
     upgrade = ("upgrade", "shop", chart(tmp_path / "chart", HPA % 3))
     enforcing = serve(cluster, "--no-protect-charts", "--no-keep-in-use").kubeconfig

@@ -6,8 +6,10 @@ from tests.support.clients import PROXY, run
 
 
 def test_the_demo_tells_the_story_stays_on_request_and_cleans_up(tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
-    command, env = [PROXY, "demo", "--keep-running"], {"TMPDIR": str(scratch)}
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    command = [PROXY, "demo", "--keep-running"]
+    env = {"TMPDIR": str(scratch)}
     binaries.program("etcd", binaries.ETCD)  # a first download can outlast `wait_for`
     binaries.kubernetes("kubectl", "1.21.2")
     with Process(command, tmp_path / "demo.log", env) as demo:

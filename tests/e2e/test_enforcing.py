@@ -129,7 +129,8 @@ def test_helm_itself_deletes_nothing_and_can_uninstall(new, serve, tmp_path):
 @pytest.mark.parametrize("release", [in_test_all("old"), "new"])
 def test_no_program_that_holds_helm_deletes_anything(request, serve, tmp_path, release):
     """Helm 3.9 sends its file's name, as Helm's library does in Terraform and the like."""
-    cluster, space = request.getfixturevalue(release), "--namespace=held"
+    cluster = request.getfixturevalue(release)
+    space = "--namespace=held"
     install(cluster, "held.test", "Thing", "v1", "v1beta1")
     renamed = shutil.copy(helm_binary("3.9.0"), tmp_path / "terraform-provider-x")
     directory = chart(tmp_path / "chart", gated("held.test/v1beta1/Thing", SECRET))
@@ -141,7 +142,8 @@ def test_no_program_that_holds_helm_deletes_anything(request, serve, tmp_path, r
             "get", "secret/gated", space, "-ojsonpath={.metadata.uid}", check=False
         ).stdout
 
-    assert (uid := uid_after_upgrade(renamed, cluster.kubeconfig()))
+    uid = uid_after_upgrade(renamed, cluster.kubeconfig())
+    assert uid
     assert uid_after_upgrade(renamed, cluster.kubeconfig()) == uid
     for flag in (*(f"--mode={mode}" for mode in Mode), "--exclude=held.test"):
         proxy = serve(cluster, flag)

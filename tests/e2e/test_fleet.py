@@ -85,7 +85,8 @@ def test_the_sweep_of_a_spoke_calls_nothing_that_is_removed(hub, spoke, serve, h
     )
     given = {}
     if how == "plugin":
-        config["execProviderConfig"], given["token"] = {"command": "x"}, config.pop("bearerToken")
+        config["execProviderConfig"] = {"command": "x"}
+        given["token"] = config.pop("bearerToken")
     stored = create(hub, SECRETS, cluster_secret("spoke", spoke.url, config))
     proxy = serve(hub, "--remote-cluster=spo*", "--keep-in-use")
 
@@ -116,10 +117,8 @@ def test_connect_needs_that_secrets_password_and_address(hub, spoke, serve):
 
 def test_the_key_is_lent_only_to_that_very_certificate(hub, spoke, serve):
     create(hub, SECRETS, cluster_secret("spoke", spoke.url, by_certificate(spoke, "guarded")))
-    proxy, other = (
-        serve(hub, "--remote-cluster=*"),
-        by_certificate(spoke, "guarded")["tlsClientConfig"],
-    )
+    proxy = serve(hub, "--remote-cluster=*")
+    other = by_certificate(spoke, "guarded")["tlsClientConfig"]
     for certificate, key, token in [(other["certData"], other["keyData"], None), (None, None, "t")]:
         user = {"client-certificate-data": certificate, "client-key-data": key, "token": token}
         config = routed(hub, proxy, "spoke", **user)

@@ -29,9 +29,12 @@ class Release:
     """A release with a CRD in its templates, and one object of it: its own, or one made by hand."""
 
     def __init__(self, cluster, kubeconfig, version, folder, *, is_own):
-        self.cluster, self.kubeconfig, self.version = cluster, kubeconfig, version
+        self.cluster = cluster
+        self.kubeconfig = kubeconfig
+        self.version = version
         self.name = f"r{next(_numbers)}"
-        self.chart, self.group = folder / self.name, f"{self.name}.test"
+        self.chart = folder / self.name
+        self.group = f"{self.name}.test"
         self.crd = crd(self.group, "Thing", "v1")
         self.thing = custom(f"{self.group}/v1/Thing", "a")
         self.things = f"/apis/{self.group}/v1/namespaces/default/things"

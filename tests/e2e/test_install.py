@@ -37,10 +37,12 @@ def git_url(directory):
 
 
 def test_the_hooks_work_in_the_real_pre_commit(tmp_path):
-    git_url(hooks := tmp_path / "hooks")
+    hooks = tmp_path / "hooks"
+    git_url(hooks)
     revision = run("git", "-C", hooks, "rev-parse", "HEAD").stdout.strip()
     both = [{"id": f"kube-discovery-proxy-{h}", "args": ["-t", "1.22"]} for h in ("scan", "fix")]
-    (work := tmp_path / "work").mkdir()
+    work = tmp_path / "work"
+    work.mkdir()
     config = {"repos": [{"repo": str(hooks), "rev": revision, "hooks": both}]}
     (work / ".pre-commit-config.yaml").write_text(json.dumps(config))
     (work / "a.yaml").write_text(OLD_INGRESS)

@@ -29,7 +29,8 @@ def served_apis(config):
 
 @pytest.mark.parametrize("release", [*map(in_test_all, ["1.21.2", "1.22.4", "1.29.4"]), "1.34.3"])
 def test_the_table_says_what_the_server_says(release):
-    server, warned = Release.parse(release), 0
+    server = Release.parse(release)
+    warned = 0
     with Sandbox(
         release, "--runtime-config=api/beta=true", "--feature-gates=AllBeta=true"
     ) as cluster:
@@ -38,7 +39,8 @@ def test_the_table_says_what_the_server_says(release):
             method = "GET" if "list" in entry["verbs"] else "POST"
             scope = "/namespaces/default" if entry["namespaced"] else ""
             reply = call(cluster.kubeconfig(), method, f"{path}{scope}/{api.resource}")
-            said, row = WARNING.search(reply.headers.get("Warning", "")), TABLE.get(api)
+            said = WARNING.search(reply.headers.get("Warning", ""))
+            row = TABLE.get(api)
             assert not (row and reached(row.removed_in, server)), api
             assert bool(said) == bool(row and reached(row.deprecated_in, server)), api
             if said:

@@ -32,8 +32,10 @@ class Widgets:
     """A CRD whose objects were applied in v1beta1, and which now stores v1."""
 
     def __init__(self, cluster, folder):
-        self.cluster, self.group = cluster, next(GROUPS)
-        self.name, self.policy = f"widgets.{self.group}", folder / "policy"
+        self.cluster = cluster
+        self.group = next(GROUPS)
+        self.name = f"widgets.{self.group}"
+        self.policy = folder / "policy"
         self.policy.write_text(f"removals: [{self.group}/v1beta1]")
         self.flags = f"--kubeconfig={cluster.kubeconfig('direct')}", f"--config={self.policy}"
 
@@ -102,7 +104,8 @@ class Widgets:
 
 @pytest.fixture
 def widgets(cluster, tmp_path):
-    yield (widgets := Widgets(cluster, tmp_path))
+    widgets = Widgets(cluster, tmp_path)
+    yield widgets
     cluster.request("DELETE", f"{CRDS}/{widgets.name}")
     cluster.apiserver.wait_for(lambda: cluster.request("GET", f"{CRDS}/{widgets.name}")[0] == 404)
 
@@ -120,7 +123,8 @@ def test_after_the_printed_command_the_version_can_be_dropped(cluster, widgets):
     cluster.kubectl(*patch, '-p={"spec":{"a":1}}')
     cluster.kubectl(patch[0], f"widgets.v1.{widgets.group}/w0", patch[2], '-p={"spec":{"b":1}}')
     apply(cluster, application("writer", f"{widgets.group}/v1beta1/Widget/w0"))
-    before, written = widgets.specs(), len(writes(cluster))
+    before = widgets.specs()
+    written = len(writes(cluster))
     item = widgets.migrate(code=3)
     cluster.kubectl("delete", "application/writer")
     assert (item["state"], item["rewritten"], len(writes(cluster))) == ("would_migrate", 3, written)
@@ -197,7 +201,9 @@ def test_killed_at_any_step_it_loses_nothing_and_a_second_run_ends_it(
 
 def test_beside_a_busy_writer_with_conflicts_and_an_expired_page(cluster, widgets, tmp_path):
     widgets.make(300)
-    stop, numbers, faults = threading.Event(), count(1), [b"{}", b"{}"]
+    stop = threading.Event()
+    numbers = count(1)
+    faults = [b"{}", b"{}"]
 
     def keep_writing():
         while not stop.wait(0.02):
@@ -216,7 +222,8 @@ def test_beside_a_busy_writer_with_conflicts_and_an_expired_page(cluster, widget
             return 410, faults.pop()
         return None
 
-    last, before = {}, widgets.specs()
+    last = {}
+    before = widgets.specs()
     with ThreadPoolExecutor() as pool, meddling(cluster, tmp_path, step) as config:
         writer = pool.submit(keep_writing)
         try:
@@ -264,7 +271,8 @@ def test_an_object_that_admission_denies_keeps_the_status_untrimmed(cluster, wid
 
 def test_a_403_names_each_right_until_all_are_granted(cluster, widgets):
     widgets.make()
-    nobody, granted = f"--kubeconfig={cluster.kubeconfig('nobody')}", []
+    nobody = f"--kubeconfig={cluster.kubeconfig('nobody')}"
+    granted = []
     assert (
         "Grant list on customresourcedefinitions" in cli("migrate", "crds", nobody, code=1).stderr
     )
@@ -317,7 +325,8 @@ def test_an_object_whose_namespace_was_removed_by_force_is_not_taken_for_gone(cl
     cluster.apiserver.wait_for(
         lambda: cluster.request("GET", "/api/v1/namespaces/forced")[0] == 404
     )
-    before, written = widgets.specs(), len(writes(cluster))
+    before = widgets.specs()
+    written = len(writes(cluster))
     for flags in ([], ["--write"]):
         problem = widgets.migrate(*flags, code=3)["problems"][0]
     assert (widgets.stored(), len(writes(cluster))) == (["v1beta1", "v1"], written)
@@ -357,7 +366,8 @@ def test_one_write_in_the_old_version_blocks_again_and_names_its_writer(cluster,
     widgets.migrate("--write")
     cli("plan", *widgets.flags)
     widgets.apply("w1", "v1beta1", "old-operator", extra=1)
-    before, table = widgets.specs(), cli("plan", *widgets.flags, code=3).stdout
+    before = widgets.specs()
+    table = cli("plan", *widgets.flags, code=3).stdout
     assert "- default/w1 by old-operator" in table
     widgets.backdate()
     shell(next(line for line in table.splitlines() if "migrate crds" in line))

@@ -37,7 +37,8 @@ apiVersion: rbac.authorization.k8s.io/%s
 kind: Role
 metadata: {name: hook, annotations: {helm.sh/hook: "pre-upgrade,pre-rollback"}}
 """
-OLD, NEW = (OLD_INGRESS, HOOK % "v1beta1"), (NEW_INGRESS, HOOK % "v1")
+OLD = (OLD_INGRESS, HOOK % "v1beta1")
+NEW = (NEW_INGRESS, HOOK % "v1")
 PSP = """
 apiVersion: policy/v1beta1
 kind: PodSecurityPolicy
@@ -50,8 +51,11 @@ class Release:
     """Each has a namespace of its own name."""
 
     def __init__(self, cluster, folder, name, binary=None, driver="secret"):
-        self.cluster, self.folder, self.name = cluster, folder / name, name
-        self.binary, self.driver = binary or helm_binary(), driver
+        self.cluster = cluster
+        self.folder = folder / name
+        self.name = name
+        self.binary = binary or helm_binary()
+        self.driver = driver
 
     def helm(self, *args, **options):
         config = f"--kubeconfig={self.cluster.kubeconfig()}", f"--namespace={self.name}"
@@ -90,7 +94,8 @@ def test_a_mended_release_survives_the_upgrade_and_rolls_back(tmp_path):
         late = Release(cluster, tmp_path, "late", helm3, "configmap")
         for release in (early, early, late, late, hasty):
             release.upgrade(OLD)
-        uids, records = (early.uid(), late.uid()), early.records()
+        uids = (early.uid(), late.uid())
+        records = early.records()
         hasty.upgrade(NEW)
         assert hasty.uid() == ""  # why `plan` says to mend the record first
 
@@ -135,7 +140,8 @@ def test_killed_at_any_write_its_backups_are_whole_and_a_second_run_ends_it(
     release = Release(cluster, tmp_path, f"killed-{write}")
     for _ in range(3):
         release.upgrade(OLD)
-    records, command = release.records(), ("migrate", "releases", release.name, "--write")
+    records = release.records()
+    command = ("migrate", "releases", release.name, "--write")
     assert killed_at(cluster, tmp_path, write, *command)
     uid = release.uid()
     (restore,) = (
@@ -151,7 +157,8 @@ def test_killed_at_any_write_its_backups_are_whole_and_a_second_run_ends_it(
 
 
 def test_a_record_that_changes_meanwhile_is_read_again(cluster, tmp_path):
-    release, pending = Release(cluster, tmp_path, "busy"), [True]
+    release = Release(cluster, tmp_path, "busy")
+    pending = [True]
     release.upgrade(OLD)
 
     def step(method, target):
@@ -214,8 +221,10 @@ def test_a_twin_that_the_target_still_serves_moves_by_the_advised_annotation(clu
     def plan():
         return " ".join(product(cluster, "plan", "-t1.21", "-n=twin", "--fail-on=never").split())
 
-    (release := Release(cluster, tmp_path, "twin")).upgrade([OLD_INGRESS])
-    uid, annotate = release.uid(), ("annotate", "ingress/shop", "-n=twin")
+    release = Release(cluster, tmp_path, "twin")
+    release.upgrade([OLD_INGRESS])
+    uid = release.uid()
+    annotate = ("annotate", "ingress/shop", "-n=twin")
     assert "Annotate each live object with helm.sh/resource-policy=keep" in plan()
     cluster.kubectl(*annotate, "helm.sh/resource-policy=keep")
     release.upgrade([NEW_INGRESS])
@@ -239,7 +248,8 @@ def test_in_any_order_the_ingress_keeps_its_uid_and_uninstall_removes_it(
 ):
     release = Release(cluster, tmp_path, f"order-{version[0]}", helm_binary(version))
     release.upgrade([OLD_INGRESS])
-    uid, fix = release.uid(), ("fix", "-t1.22", "--write", release.folder)
+    uid = release.uid()
+    fix = ("fix", "-t1.22", "--write", release.folder)
     (release.folder / "values.yaml").write_text("a: b")
     refusal = " ".join(cli(*fix, env=with_helm(), code=3).stderr.split())
     advised = refusal.split("`")[1].split()
@@ -268,10 +278,12 @@ def test_in_any_order_the_ingress_keeps_its_uid_and_uninstall_removes_it(
 def test_a_run_that_fails_is_undone_and_a_rollback_after_it_deletes_nothing(
     cluster, tmp_path, version
 ):
-    release, writes = Release(cluster, tmp_path, f"failed-{version[0]}", helm_binary(version)), []
+    release = Release(cluster, tmp_path, f"failed-{version[0]}", helm_binary(version))
+    writes = []
     for _ in range(3):
         release.upgrade(OLD)
-    uid, records = release.uid(), release.records()
+    uid = release.uid()
+    records = release.records()
 
     def step(method, target):
         if method == "PUT" and "dryRun" not in target:
@@ -312,7 +324,8 @@ def test_no_restore_makes_two_revisions_deployed(cluster, tmp_path):
             each["status"] for each in json.loads(release.helm("history", "twice", "-ojson").stdout)
         ]
 
-    (release := Release(cluster, tmp_path, "twice")).upgrade(OLD)
+    release = Release(cluster, tmp_path, "twice")
+    release.upgrade(OLD)
     (first,) = migrate(cluster, "twice", "--write")
     release.upgrade(OLD)
     (second,) = migrate(cluster, "twice", "--write")
@@ -332,7 +345,8 @@ def test_a_record_that_would_outgrow_its_secret_is_refused_by_the_trial_too(clus
         pods = {"template": {"metadata": {"labels": {"app": f"a{number * 7919}"}}}}
         item = custom("apps/v1beta1/Deployment", f"d{number}", spec=pods)
         record["manifest"] += f"\n---\n{json.dumps(item)}"
-    noise, size = b64(random.Random(0).randbytes(800_000)), 1_030_000
+    noise = b64(random.Random(0).randbytes(800_000))
+    size = 1_030_000
     for _ in range(8):  # until it just fits
         packed = b64(
             gzip.compress(
@@ -378,7 +392,8 @@ def test_a_backup_of_the_last_release_outlasts_a_new_run_and_still_restores(clus
     server = tmp_path / cluster.url.partition("://")[2].replace(":", "_")
     shutil.copytree(ROOT / "tests/released/backups-0.3.0", server)
     (saved,) = server.glob("releases/*/*.json")
-    content, release = saved.read_bytes(), Release(cluster, tmp_path, "released")
+    content = saved.read_bytes()
+    release = Release(cluster, tmp_path, "released")
     cluster.kubectl("create", "namespace", "released")
     cluster.kubectl("create", "-f", saved)
     records = release.records()

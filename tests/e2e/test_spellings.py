@@ -93,7 +93,8 @@ def test_no_spelling_slips_past_deny(cluster, serve):
 
 
 def test_no_spelling_gets_unfiltered_discovery(cluster, serve):
-    proxy, dice = serve(cluster, "--exclude=ex.io/*/Secretive,v1/Secret"), random.Random(3)
+    proxy = serve(cluster, "--exclude=ex.io/*/Secretive,v1/Secret")
+    dice = random.Random(3)
     paths = ["/api", "/apis", "/api/v1", "/apis/ex.io", "/apis/ex.io/v1"]
     revealing = answered = 0
     for method, path, accept in itertools.product(METHODS, paths, ACCEPTS):

@@ -90,7 +90,8 @@ def test_a_denied_call_leaves_no_trace_in_the_audit_log(old, serve):
 
 def test_the_hard_coded_call_of_an_old_argo_cd_ends_with_the_advised_rule(old, serve):
     def remedies(*flags):
-        proxy, path = serve(old, *flags), "/apis/apiextensions.k8s.io/v1beta1"
+        proxy = serve(old, *flags)
+        path = "/apis/apiextensions.k8s.io/v1beta1"
         before = len(audit.removed_calls(old, "1.22"))
         call(proxy.kubeconfig, "GET", f"{path}/customresourcedefinitions/a", ARGO_CD)
         proxy.wait_for(lambda: len(audit.removed_calls(old, "1.22")) == before + (not flags))

@@ -15,7 +15,8 @@ from tests.support.planning import found_by
 from tests.support.vendor import NUMBER, TEXT, release, steps, version
 
 GROUPS = (f"v{number}.test" for number in count())
-BETA, STABLE = version("v1beta1", old=TEXT), version("v1", old=TEXT)
+BETA = version("v1beta1", old=TEXT)
+STABLE = version("v1", old=TEXT)
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +27,11 @@ def cluster():
 
 class Vendor:
     def __init__(self, cluster, folder):
-        self.cluster, self.folder, self.group = cluster, folder, next(GROUPS)
-        self.name, self.flag = f"widgets.{self.group}", f"--kubeconfig={cluster.kubeconfig()}"
+        self.cluster = cluster
+        self.folder = folder
+        self.group = next(GROUPS)
+        self.name = f"widgets.{self.group}"
+        self.flag = f"--kubeconfig={cluster.kubeconfig()}"
         self.path = f"{CRDS}/{self.name}"
 
     def installs(self, *versions):
@@ -52,7 +56,8 @@ class Vendor:
 
 @pytest.fixture
 def vendor(cluster, tmp_path):
-    yield (vendor := Vendor(cluster, tmp_path))
+    vendor = Vendor(cluster, tmp_path)
+    yield vendor
     cluster.kubectl("delete", "crd", vendor.name, "--ignore-not-found")
 
 
@@ -105,7 +110,8 @@ def test_a_dry_run_judges_the_rules_that_no_schema_can(vendor):
 
 @pytest.mark.parametrize("is_moved", [False, True])
 def test_an_object_that_lacks_a_required_field_stops_the_migration(vendor, is_moved):
-    beta, stable = version("v1beta1", id=TEXT), version("v1", ["id"], id=TEXT)
+    beta = version("v1beta1", id=TEXT)
+    stable = version("v1", ["id"], id=TEXT)
     vendor.installs(beta, stable)
     vendor.apply("a", "v1beta1", size=1)
     if is_moved:
@@ -192,7 +198,8 @@ def test_a_stored_version_that_is_not_served_is_named_and_then_the_next_crd_is_t
 
 def test_a_release_with_a_kind_whose_crd_was_deleted_can_be_upgraded_again(vendor, cluster):
     vendor.installs(STABLE)
-    kept, folder = json.dumps(config_map("kept")), vendor.folder / "chart"
+    kept = json.dumps(config_map("kept"))
+    folder = vendor.folder / "chart"
     widget = json.dumps(custom(f"{vendor.group}/v1/Widget", "a"))
     helm(cluster.kubeconfig(), "install", "orphan", chart(folder, kept, widget))
     cluster.kubectl("delete", "crd", vendor.name)
@@ -207,7 +214,8 @@ def test_a_release_with_a_kind_whose_crd_was_deleted_can_be_upgraded_again(vendo
 def test_an_uninstall_that_has_failed_on_a_removed_version_can_be_finished(vendor, cluster):
     vendor.installs(STABLE, BETA)
     widget = json.dumps(custom(f"{vendor.group}/v1beta1/Widget", "a"))
-    config, older = cluster.kubeconfig(), {"version": "3.19.0"}
+    config = cluster.kubeconfig()
+    older = {"version": "3.19.0"}
     helm(config, "install", "stuck", chart(vendor.folder / "chart", widget), **older)
     vendor.installs(STABLE, BETA | {"served": False})
     helm(config, "uninstall", "stuck", code=1, **older)

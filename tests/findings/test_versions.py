@@ -6,7 +6,8 @@ from kube_discovery_proxy.findings.versions import Versions
 from tests.support.manifests import crd
 from tests.support.served import view
 
-OLD, NEW = "v1api20200601", "v1api20240101"
+OLD = "v1api20200601"
+NEW = "v1api20240101"
 
 
 @pytest.mark.parametrize(

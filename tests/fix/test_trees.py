@@ -14,11 +14,10 @@ from tests.support.manifests import crd, custom
 pytestmark = pytest.mark.slow
 
 FLAGS = "-t1.34", "--fail-on=deprecated", "."
-STORE, CRON = "external-secrets.io/v1beta1/SecretStore", "batch/v1beta1/CronJob"
-RELEASE, FLUX = (
-    "helm.toolkit.fluxcd.io/v2/HelmRelease",
-    "kustomize.toolkit.fluxcd.io/v1/Kustomization",
-)
+STORE = "external-secrets.io/v1beta1/SecretStore"
+CRON = "batch/v1beta1/CronJob"
+RELEASE = "helm.toolkit.fluxcd.io/v2/HelmRelease"
+FLUX = "kustomize.toolkit.fluxcd.io/v1/Kustomization"
 OPERATION = '[{"op": "add", "path": "/spec/controller", "value": "prod"}]'
 
 
@@ -306,10 +305,8 @@ def test_a_stream_of_json_objects_is_converted(indent):
     ],
 )
 def test_a_vendors_object_is_converted_with_its_schema_comment(api, schema):
-    comment, old = (
-        f"# yaml-language-server: $schema=https://a.example/{schema}\n",
-        api.split("/")[1],
-    )
+    comment = f"# yaml-language-server: $schema=https://a.example/{schema}\n"
+    old = api.split("/")[1]
     write({"a.yaml": comment.format(old) + yaml.safe_dump(item(api))})
     new = fix()["changes"][0]["replacement"]
     assert Path("a.yaml").read_text() == comment.format(new.split("/")[1]) + yaml.safe_dump(
@@ -398,7 +395,8 @@ def test_after_fix_every_build_differs_only_by_the_conversion(seed):
             patch = {"target": target(api, rng.choice([name, name, ""])), "patch": operation}
             merge = yaml.safe_dump(item(api, name, controller=overlay))
             transformer = yaml.safe_dump(TRANSFORMER | patch | {"metadata": {"name": f"t{number}"}})
-            file, part = f"{number}.yaml", f"{overlay}-{number}"
+            file = f"{number}.yaml"
+            part = f"{overlay}-{number}"
             key, entry, files = rng.choice(
                 [
                     ("patches", patch, {}),

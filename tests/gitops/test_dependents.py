@@ -18,7 +18,8 @@ from tests.support.served import OLD, aggregated, filter_aggregated, kind_of, of
 
 SHIPPED = "{mode: preferred, keepInUse: true}"
 HERE = ClusterNames.local("https://here")
-TWIN, OPENSHIFT_TWIN = "extensions/v1beta1/ingresses", "authorization.openshift.io/v1/roles"
+TWIN = "extensions/v1beta1/ingresses"
+OPENSHIFT_TWIN = "authorization.openshift.io/v1/roles"
 CLUSTER = OLD | {
     "rbac.authorization.k8s.io": {"v1": ["roles"]},
     "authorization.openshift.io": {"v1": ["roles", "rolebindingrestrictions"]},
@@ -52,7 +53,8 @@ versions = st.dictionaries(st.sampled_from(["v1", "v1beta1", "v1alpha1"]), plura
 def test_what_is_used_is_shown_and_a_chart_changes_no_verdict(cluster, data):
     everything = set(offered(aggregated(cluster)))
     some = st.lists(st.sampled_from(sorted(everything)), max_size=3)
-    live, synced = data.draw(some), data.draw(some)
+    live = data.draw(some)
+    synced = data.draw(some)
     source = data.draw(st.sampled_from(["Directory", "Helm", "Plugin", "Kustomize", ""]))
 
     names = count()
@@ -118,7 +120,8 @@ def test_rules_still_apply_to_helm():
 
 
 def test_an_error_is_distrusted_only_until_the_first_good_comparison():
-    policy, seen = "{keepInUse: true, protectCharts: false}", Dependents()
+    policy = "{keepInUse: true, protectCharts: false}"
+    seen = Dependents()
     broken = application("a", "networking.k8s.io/v1/Ingress/x", error="ComparisonError")
     assert withheld(judged(broken, policy=policy, dependents=seen)) == {OPENSHIFT_TWIN}
     good = application("a", "networking.k8s.io/v1/Ingress/x")

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from kube_discovery_proxy.gitops import globs, resource_rules
 
-REAL, PROXY = "https://10.96.0.1:443", "https://127.0.0.1:7443"
+REAL = "https://10.96.0.1:443"
+PROXY = "https://127.0.0.1:7443"
 OTHERS = [
     "https://kubernetes.default.svc",
     "https://127.0.0.1:6443",
@@ -45,7 +46,8 @@ def test_globs_match_as_in_go(glob, expected):
 
 @given(st.lists(st.sampled_from([*"ab-*?", "[ab]", "[!a]", "{a,b*}"]), max_size=5), st.data())
 def test_a_glob_without_one_text_matches_all_the_others(parts, data):
-    glob, texts = "".join(parts), st.text("ab-c", max_size=4)
+    glob = "".join(parts)
+    texts = st.text("ab-c", max_size=4)
     left_out = data.draw(texts)
     rest = globs.without(glob, left_out)
     for text in (left_out, *data.draw(st.lists(texts, min_size=10))):

@@ -13,7 +13,8 @@ INGRESS = ("networking.k8s.io", "ingresses", "default", "shop")
 
 @pytest.fixture(autouse=True)
 def _release(cluster):
-    cluster.minor, cluster.served = "21", deepcopy(served.OLD)
+    cluster.minor = "21"
+    cluster.served = deepcopy(served.OLD)
     cluster.add_release("web", 1, OLD_INGRESS, "superseded")
     cluster.add_release("web", 2, OLD_INGRESS)
     cluster.put(INGRESS[0], INGRESS[1], {"metadata": {"name": "shop", "namespace": "default"}})

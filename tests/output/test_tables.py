@@ -18,7 +18,9 @@ CALLER = Caller(
 
 
 def reported(path, policy=""):
-    info, ledger, judged = classify("GET", path), Ledger(0), view(policy)
+    info = classify("GET", path)
+    ledger = Ledger(0)
+    judged = view(policy)
     for denied in (False, False, True):
         ledger.requests += 1
         ledger.record(
@@ -32,11 +34,12 @@ def test_a_plan(capsys):
         application("shop", "extensions/v1beta1/Ingress/web", source="Helm"),
         application("new", error="ComparisonError"),
     )
-    planning.show(planning.planned(view("keepInUse: true"), *items))
+    planning.show(planning.answered(view("keepInUse: true"), *items))
     assert capsys.readouterr().out == (
         """\
 Blocked: 1 thing to fix for the upgrade to 1.22.
   Read: 1 application.
+  The cluster is https://cluster.example, at 1.21.
 
 Step 2: Move what writes the old version
   Rewrite extensions/v1beta1/Ingress as networking.k8s.io/v1/Ingress
@@ -67,7 +70,7 @@ Notes
 
 def test_hundreds_of_changes_leave_the_verdict_in_sight(capsys):
     served = {f"group{n}.io": {"v1": ["widgets"], "v1beta1": ["widgets"]} for n in range(300)}
-    planning.show(planning.planned(view("{keepInUse: true}", served)))
+    planning.show(planning.answered(view("{keepInUse: true}", served)))
     changes = "".join(
         f"  group{n}.io/v1beta1: hidden, v1 is preferred\n      Widget\n" for n in range(30)
     )
@@ -75,6 +78,7 @@ def test_hundreds_of_changes_leave_the_verdict_in_sight(capsys):
         """\
 No API blocks the upgrade to 1.22; nodes, fields and features were not judged.
   Read: 0 applications.
+  The cluster is https://cluster.example, at 1.21.
 
 What changes in discovery
 CHANGES

@@ -21,7 +21,8 @@ from tests.support import planning
 from tests.support.clients import chart, cli, cli_json
 from tests.support.manifests import OLD_INGRESS, application, flux
 
-RELEASES, HELM_RELEASES = "/api/v1/secrets", "/apis/helm.toolkit.fluxcd.io/v1/helmreleases"
+RELEASES = "/api/v1/secrets"
+HELM_RELEASES = "/apis/helm.toolkit.fluxcd.io/v1/helmreleases"
 KUSTOMIZATIONS = "/apis/kustomize.toolkit.fluxcd.io/v1/kustomizations"
 APPLICATIONS = "/apis/argoproj.io/v1alpha1/applications"
 SOURCES = {
@@ -129,7 +130,8 @@ async def test_a_destination_with_a_query_and_an_object_with_no_namespace(rig, p
 
 def test_a_missing_program_is_a_gap_and_3_wins_over_4_and_4_over_2(tmp_path):
     chart(tmp_path, "")
-    scan, bare = ("scan", "-t1.21", tmp_path, "--fail-on=deprecated"), {"PATH": "/nonexistent"}
+    scan = ("scan", "-t1.21", tmp_path, "--fail-on=deprecated")
+    bare = {"PATH": "/nonexistent"}
     (tmp_path / "a.yaml").write_text(OLD_INGRESS)
     cli(*scan, "--allow-incomplete", env=bare, code=2)
     cli(*scan, "--fail-on=never", env=bare)

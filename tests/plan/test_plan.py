@@ -64,7 +64,8 @@ def test_an_openshift_twin_is_listed_and_a_rule_that_hides_it_gets_a_warning():
 
 def test_a_sweep_comes_with_the_rule_that_stops_it():
     (sweep,) = planned("targetVersion: 1.25").findings
-    assert (rules := excluded_by(sweep.advice)) == ["policy/v1beta1/PodSecurityPolicy"]
+    rules = excluded_by(sweep.advice)
+    assert rules == ["policy/v1beta1/PodSecurityPolicy"]
     assert "no longer watches or prunes" in sweep.advice
     assert not planned(f"{{targetVersion: 1.25, exclude: {rules}}}").blockers
     assert [str(s.api) for s in found_by(planned("mode: observe"), "sweeps")] == [
@@ -120,7 +121,7 @@ def test_a_requested_api_outside_the_table_is_judged_by_its_label():
 
 def test_a_version_that_was_not_read_invents_no_sweep():
     result = planned(served=OLD | {"networking.k8s.io": {"v1": None, "v1beta1": ["ingresses"]}})
-    assert (result.findings, result.outcome) == ([], "uncertain")
+    assert (result.findings, result.outcome) == ((), "uncertain")
 
 
 def test_a_deprecated_twin_in_use_counts_as_deprecated():
@@ -139,7 +140,8 @@ def test_a_stored_version_that_its_crd_deprecates_is_a_deprecation():
 
 def test_a_place_has_its_project_and_its_repository_without_the_password():
     item = application("extensions/v1beta1/Ingress")
-    item.spec.project, item.spec.source.repo_url = "shops", "https://me:s3cret@git.example/shop"
+    item.spec.project = "shops"
+    item.spec.source.repo_url = "https://me:s3cret@git.example/shop"
     (place,) = planned("", item).findings[0].places
     assert (place.project, place.repository) == ("shops", "https://git.example/shop")
 

@@ -7,7 +7,8 @@ from kube_discovery_proxy.sandbox import binaries
 from tests.deploy.installs import IMAGE
 from tests.support.clients import ROOT, run
 
-CONTROLLER, PAUSE = "registry.example/argocd:test", "registry.example/pause:test"
+CONTROLLER = "registry.example/argocd:test"
+PAUSE = "registry.example/pause:test"
 _BASE = "FROM scratch\nCOPY root /\nENV PIP_CERT=/ca.crt PIP_NO_CACHE_DIR=1"
 _BUSYBOX = """FROM scratch
 COPY busybox /bin/
@@ -42,7 +43,8 @@ def build(work, release):
             env={"BUILDAH_ISOLATION": "chroot"},
         )
 
-    (context := work / "context").mkdir()
+    context = work / "context"
+    context.mkdir()
     sources = run("apt-get", "indextargets", "--format", "$(RELEASE) $(REPO_URI)").stdout
     suite, mirror = min(line.split() for line in sources.splitlines())
     packages = "--include=python3,python3-venv,python3-pip"

@@ -17,8 +17,11 @@ from kube_discovery_proxy.serve.listen.certificates import Authority, new_key
 from tests.pod.images import PAUSE
 from tests.support.clients import run
 
-RELEASE, NODE = "1.34.3", "node"
-SERVICE_IP, NODE_IP, FIRST_UID = "10.0.0.1", "10.1.0.1", 200_000
+RELEASE = "1.34.3"
+NODE = "node"
+SERVICE_IP = "10.0.0.1"
+NODE_IP = "10.1.0.1"
+FIRST_UID = 200_000
 
 _INSIDE = f"""
 mount -t tmpfs tmpfs /run; mount --bind lib /var/lib; mount --bind log /var/log; hostname {NODE}
@@ -107,7 +110,8 @@ def started(work, archives):
             "--kubelet-preferred-address-types=InternalIP",
             f"--tls-sni-cert-key={work}/service.pem,{work}/service.pem:{SERVICE_IP}",
         )
-        cluster.port, cluster.url = 443, "https://127.0.0.1:443"
+        cluster.port = 443
+        cluster.url = "https://127.0.0.1:443"
         stack.enter_context(cluster)
         flags = [f"--kubeconfig={cluster.kubeconfig()}", f"--root-ca-file={work}/ca.crt"]
         flags += ["--controllers=statefulset,serviceaccount,root-ca-cert-publisher"]

@@ -69,7 +69,8 @@ def status(cluster):
 
 
 def collects_garbage(cluster, name):
-    path, gone = "/api/v1/namespaces/argocd/configmaps", {"apiVersion": "v1", "kind": "ConfigMap"}
+    path = "/api/v1/namespaces/argocd/configmaps"
+    gone = {"apiVersion": "v1", "kind": "ConfigMap"}
     create(cluster, path, config_map(name, ownerReferences=[gone | {"name": "gone", "uid": name}]))
     return cluster.apiserver.wait_for(lambda: cluster.request("GET", f"{path}/{name}")[0] == 404)
 
@@ -147,7 +148,8 @@ def test_a_typo_in_the_policy_leaves_the_controller_working(real, install):
 )
 def test_exec_cp_logs_and_port_forward_through_serve(real, tmp_path, websockets, verb):
     cluster, _ = real
-    name, content = f"web-{verb.lower()}", random.Random(0).randbytes(5 << 20)
+    name = f"web-{verb.lower()}"
+    content = random.Random(0).randbytes(5 << 20)
     script = "echo hello > /index.html; httpd -p 80; echo first; until test -e /go; do sleep 1; done; echo second; sleep 600"  # noqa: E501
     placed = json.dumps({"spec": {"nodeName": node.NODE}})
     cluster.kubectl(

@@ -32,11 +32,11 @@ def test_a_sweep_ends_with_its_rule_and_what_its_warning_says(setting, warning):
 @pytest.mark.parametrize("rule", ["widgets.ex.io", "ex.io/widgets", "widgets.v1.ex.io"])
 def test_a_rule_matches_once_it_is_written_as_advised(rule):
     (warning,) = (n for n in planned(f"exclude: [{rule}]").coverage.notes if "write it" in n)
-    result = planned(f"exclude: ['{re.search(r'write it as (.*).$', warning)[1]}']")
+    advised = re.search(r"write it as (.*).$", warning)[1]
+    answer = planning.answered(view(f"exclude: ['{advised}']"), application("a"))
+    result = answer.result
     assert not [note for note in result.coverage.notes if "matches nothing" in note]
-    assert ("v1", "widgets") in [
-        (change.version, change.resource) for change in result.about["changes"]
-    ]
+    assert ("v1", "widgets") in [(change.version, change.resource) for change in answer.changes]
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,8 @@ def test_filtering_twice_equals_filtering_once(cluster, policy):
 
 @given(clusters, policies)
 def test_legacy_and_aggregated_agree(cluster, policy):
-    judged, legacy = view(policy, cluster), {}
+    judged = view(policy, cluster)
+    legacy = {}
     for group in filtered.filter_group_list(served.group_list(cluster), judged)["groups"]:
         name = group["name"]
         assert group == filtered.filter_group(served.group(cluster, name), judged)
@@ -76,7 +77,8 @@ def test_legacy_and_aggregated_agree(cluster, policy):
         for version in (entry["version"] for entry in group["versions"]):
             document = served.resource_list(cluster, name, version)
             entries = filtered.filter_resource_list(document, judged, name, version)["resources"]
-            parents, children = entries[::2], entries[1::2]
+            parents = entries[::2]
+            children = entries[1::2]
             assert [c["name"] for c in children] == [f"{p['name']}/status" for p in parents]
             legacy |= {f"{name}/{version}/{p['name']}": "watch" in p["verbs"] for p in parents}
     assert legacy == offered(filtered_by(policy, aggregated(cluster)))
@@ -91,7 +93,8 @@ def as_client_go_reads(cluster, policy, form, charts):
                 for entry in version["resources"]:
                     yield api, entry["resource"], entry["responseKind"]["kind"], entry["verbs"]
         return
-    judged, down = view(policy, cluster), set() if charts else None
+    judged = view(policy, cluster)
+    down = set() if charts else None
     for group in filtered.filter_group_list(served.group_list(cluster), judged, down)["groups"]:
         assert group["preferredVersion"] == group["versions"][0]
         for version in group["versions"]:

@@ -4,9 +4,12 @@ from tests.support.served import OLD, view
 
 INGRESS = "extensions/v1beta1/ingresses"
 OLD_INGRESS = "networking.k8s.io/v1beta1/ingresses"
-BUDGET, OLD_BUDGET = "policy/v1/poddisruptionbudgets", "policy/v1beta1/poddisruptionbudgets"
+BUDGET = "policy/v1/poddisruptionbudgets"
+OLD_BUDGET = "policy/v1beta1/poddisruptionbudgets"
 PSP = "policy/v1beta1/podsecuritypolicies"
-WIDGET, OLD_WIDGET, GADGET = "ex.io/v1/widgets", "ex.io/v1beta1/widgets", "ex.io/v1alpha2/gadgets"
+WIDGET = "ex.io/v1/widgets"
+OLD_WIDGET = "ex.io/v1beta1/widgets"
+GADGET = "ex.io/v1alpha2/gadgets"
 BY_DEFAULT = {INGRESS, OLD_INGRESS, OLD_BUDGET, OLD_WIDGET}
 
 

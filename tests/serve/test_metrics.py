@@ -8,7 +8,8 @@ from tests.support.rig import samples, total
 
 
 def test_series_level_off_while_totals_and_known_apis_stay():
-    metrics, flag = Metrics(), Flag(Status.REMOVED, "")
+    metrics = Metrics()
+    flag = Flag(Status.REMOVED, "")
 
     def call(numbers):
         for n in numbers:
@@ -26,11 +27,10 @@ def test_series_level_off_while_totals_and_known_apis_stay():
 
 
 def test_durations_are_exposed_as_the_librarys_own_histogram_would():
-    metrics, registry = Metrics(), CollectorRegistry()
-    name, bounds = (
-        "request_duration_seconds",
-        (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60),
-    )
+    metrics = Metrics()
+    registry = CollectorRegistry()
+    name = "request_duration_seconds"
+    bounds = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60)
     theirs = Histogram(PREFIX + name, "", ["verb"], buckets=bounds, registry=registry)
     for seconds in (0, 0.001, 0.002, 1, 60, 61):
         metrics.finished(RequestInfo("get"), seconds)

@@ -19,7 +19,8 @@ from tests.support.clients import helm_binary, run, with_helm
 from tests.support.manifests import create, install
 from tests.support.namespace import own_network
 
-LATEST, OLDER = "3.4.3", "2.12.3"
+LATEST = "3.4.3"
+OLDER = "2.12.3"
 GROUP = "/apis/argoproj.io/v1alpha1/namespaces/argocd"
 CORE = "/api/v1/namespaces/argocd"
 IN_CLUSTER = {"server": "https://kubernetes.default.svc"}
@@ -88,10 +89,12 @@ def chart_files(name, *templates):
 
 class ArgoCd:
     def __init__(self, sandbox, version=LATEST):
-        self.sandbox, self.version = sandbox, version
+        self.sandbox = sandbox
+        self.version = version
         self._folder = Path(tempfile.mkdtemp(dir=sandbox.directory))
         self.repository = self._folder / "git"
-        self._redis_port, self._repo_port = free_port(), free_port()
+        self._redis_port = free_port()
+        self._repo_port = free_port()
 
     def __enter__(self):
         self._configure()
@@ -169,7 +172,8 @@ class ArgoCd:
         """Drop the Applications, their files and the cluster Secrets, and leave their objects."""
         self.sandbox.request("DELETE", f"{GROUP}/applications")
         for left in json.loads(self.sandbox.request("GET", f"{GROUP}/applications")[1])["items"]:
-            name, change = left["metadata"]["name"], {"metadata": {"finalizers": None}}
+            name = left["metadata"]["name"]
+            change = {"metadata": {"finalizers": None}}
             self._patch(f"{GROUP}/applications/{name}", change)
         for folder in self.repository.glob("[!.]*"):
             shutil.rmtree(folder)
@@ -308,7 +312,8 @@ class Calls:
     """What one user has asked of a sandbox from now on, by its audit log."""
 
     def __init__(self, sandbox, user="proxied"):
-        self._sandbox, self._user = sandbox, user
+        self._sandbox = sandbox
+        self._user = user
         self._earlier = {event["auditID"] for event in sandbox.audit(user)}
 
     def events(self):
@@ -340,7 +345,8 @@ data:
 
 def offered_to_charts(argo, application="recorder", cluster=None):
     """What an application with the template RECORDER is given, when it is rendered anew."""
-    cluster, path = cluster or argo.sandbox, "/api/v1/namespaces/default/configmaps/offered"
+    cluster = cluster or argo.sandbox
+    path = "/api/v1/namespaces/default/configmaps/offered"
     argo.push({f"{application}/stamp": str(time.time())})
     argo.sync(application)
     return set(json.loads(cluster.request("GET", path)[1])["data"]["apis"].split())

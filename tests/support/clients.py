@@ -96,7 +96,8 @@ def connection(config, token=None):
         authority = base64.b64decode(inline)
     else:
         authority = Path(cluster["certificate-authority"]).read_bytes()
-    url, trust = URL(cluster["server"]), tls.client_context(authority)
+    url = URL(cluster["server"])
+    trust = tls.client_context(authority)
     with closing(
         http.client.HTTPSConnection(url.host, url.port, timeout=60, context=trust)
     ) as link:

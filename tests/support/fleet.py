@@ -32,7 +32,8 @@ def config_of(secret):
 
 
 def kubeconfig_from(secret, path, **user):
-    config, server = config_of(secret), base64.b64decode(secret["data"]["server"]).decode()
+    config = config_of(secret)
+    server = base64.b64decode(secret["data"]["server"]).decode()
     tls = config.get("tlsClientConfig", {})
     cluster = {
         "server": server,

@@ -30,7 +30,8 @@ async def _socks_request(reader, writer):
 @asynccontextmanager
 async def forward_proxy(rig, scheme):
     """Notes the host that it is asked for, and connects to the scripted upstream."""
-    asked, tasks = [], []
+    asked = []
+    tasks = []
 
     async def copy(reader, writer):
         with suppress(OSError):
@@ -61,8 +62,11 @@ class Wire:
     """The network on the way to a sandbox. `kubeconfig` leads through it."""
 
     def __init__(self, sandbox, folder):
-        self.refusing, self.kubeconfig = False, folder / "wired.kubeconfig"
-        self._sandbox, self._silent, self._sockets = sandbox, set(), []
+        self.refusing = False
+        self.kubeconfig = folder / "wired.kubeconfig"
+        self._sandbox = sandbox
+        self._silent = set()
+        self._sockets = []
         self._listener = socket.create_server(("127.0.0.1", 0))
         url = f"https://127.0.0.1:{self._listener.getsockname()[1]}"
         config = sandbox.kubeconfig("proxied").read_text()

@@ -14,8 +14,11 @@ class App:
     """An Application whose chart has a ConfigMap, and a Thing in a group of its own."""
 
     def __init__(self, argo, name, cluster=None, namespace="argocd", removed=False):
-        self.argo, self.name, self.cluster = argo, name, cluster or argo.sandbox
-        self.group, self.removed = f"{name}.test", removed
+        self.argo = argo
+        self.name = name
+        self.cluster = cluster or argo.sandbox
+        self.group = f"{name}.test"
+        self.removed = removed
         self.path = f"{GROUP.replace('/argocd', f'/{namespace}')}/applications"
 
     def thing(self, version="v1beta1", **annotations):

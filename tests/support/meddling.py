@@ -19,7 +19,8 @@ def meddling(sandbox, folder, step):
     class Handler(BaseHTTPRequestHandler):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            if (answer := step(self.command, self.path)) is None:
+            answer = step(self.command, self.path)
+            if answer is None:
                 headers = {
                     name: self.headers[name]
                     for name in ("Accept", "Content-Type")

@@ -7,7 +7,9 @@ import struct
 from contextlib import contextmanager
 from pathlib import Path
 
-CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x40000000, 0x8914, 1
+CLONE_NEWNET = 0x40000000
+SIOCSIFFLAGS = 0x8914
+IFF_UP = 1
 
 
 @contextmanager

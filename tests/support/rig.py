@@ -22,10 +22,13 @@ UPSTREAM_TOKEN = "upstream-s3cret"
 
 class Rig:
     def __init__(self, directory, logged, protocols="h2-h2"):
-        self.directory, self.logged = directory, logged
+        self.directory = directory
+        self.logged = logged
         self.caller, upstream = protocols.split("-")
-        self.upstream, self._links = Scripted(http2=upstream == "h2"), []
-        self._proxy, self._clients = AsyncExitStack(), []
+        self.upstream = Scripted(http2=upstream == "h2")
+        self._links = []
+        self._proxy = AsyncExitStack()
+        self._clients = []
 
     async def __aenter__(self):
         await self.upstream.start()
@@ -65,7 +68,8 @@ class Rig:
         await self._proxy.aclose()
 
     async def connect(self, token=None, protocol=None):
-        url, protocol = URL(self.proxy.access.url), protocol or self.caller
+        url = URL(self.proxy.access.url)
+        protocol = protocol or self.caller
         streams = await asyncio.open_connection(url.host, url.port, ssl=self._trust[protocol])
         token = self.token if token is None else token
         if protocol == "h1":

@@ -52,7 +52,9 @@ class Scripted:
     """Serves discovery of `served`, and 200 on other paths, unless `routes` has the path."""
 
     def __init__(self, http2=True):
-        self.http2, self.max_streams, self.links = http2, 100, []
+        self.http2 = http2
+        self.max_streams = 100
+        self.links = []
         self.authority = ClusterAuthority()
         self.served = deepcopy(served.OLD)
         self.minor = "21"
@@ -110,10 +112,13 @@ class Scripted:
         def on_request(link, number, head):
             exchange = Exchange2()
             exchange.attach(link, number)
-            exchange.method, exchange.target = head.pop(":method"), head.pop(":path")
-            head["Host"], _ = head.pop(":authority"), head.pop(":scheme")
+            exchange.method = head.pop(":method")
+            exchange.target = head.pop(":path")
+            head["Host"] = head.pop(":authority")
+            _ = head.pop(":scheme")
             exchange.headers = head
-            tasks.add(task := asyncio.create_task(route(exchange)))
+            task = asyncio.create_task(route(exchange))
+            tasks.add(task)
             task.add_done_callback(tasks.discard)
             return exchange
 
@@ -127,9 +132,11 @@ class Scripted:
                 task.cancel()
 
     async def _exchange(self, exchange):
-        if not isinstance(request := await exchange.event(), h11.Request):
+        request = await exchange.event()
+        if not isinstance(request, h11.Request):
             return False
-        exchange.method, exchange.target = request.method.decode(), request.target.decode()
+        exchange.method = request.method.decode()
+        exchange.target = request.target.decode()
         exchange.headers = headers_of(request)
         await self._route(exchange, exchange.writer)
         return not exchange.is_closed()
@@ -143,7 +150,8 @@ class Scripted:
 
     async def default(self, exchange):
         exchange.received = await exchange.body()
-        known, parts = self.served, exchange.path.split("/")[1:]
+        known = self.served
+        parts = exchange.path.split("/")[1:]
         if parts in (["api"], ["apis"]) and "v=v2;" in exchange.headers.get("Accept", ""):
             core = parts == ["api"]
             body = served.encode(served.aggregated({g: known[g] for g in known if bool(g) != core}))

@@ -44,7 +44,8 @@ def view(text="", served=OLD, server="1.21", in_use=None):
         )
         for group, versions in served.items()
     }
-    settings, release = policy(text), Release.parse(server)
+    settings = policy(text)
+    release = Release.parse(server)
     return PolicyView(settings, catalog, release, settings.target_version or release.next(), in_use)
 
 

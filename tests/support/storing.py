@@ -25,7 +25,8 @@ LONG_AGO = "2020-01-01T00:00:00Z"
 class Storing(Scripted):
     def __init__(self, folder, minor="34", served=None):
         super().__init__()
-        self.folder, self.minor = folder, minor
+        self.folder = folder
+        self.minor = minor
         self.served = deepcopy(served or {"": {"v1": ["configmaps"]}})
         # By group, resource, namespace and name.
         self.objects = {}
@@ -157,7 +158,8 @@ class Storing(Scripted):
         return self.objects.get((*CRDS, "", f"{api.resource}.{api.group}"))
 
     def _shown(self, api, item):
-        if not (definition := self._definition(api)):
+        definition = self._definition(api)
+        if not definition:
             return deepcopy(item)
         (version,) = (v for v in definition["spec"]["versions"] if v["name"] == api.version)
         own = {"apiVersion": f"{api.group}/{api.version}", "kind": item["kind"]}

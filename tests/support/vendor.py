@@ -8,7 +8,8 @@ from tests.support.argo import GROUP, REVISION_CACHE_SECONDS
 from tests.support.clients import cli, shell
 from tests.support.manifests import crd
 
-TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+TEXT = {"type": "string"}
+NUMBER = {"type": "integer"}
 
 
 def version(name, required=(), served=True, rules=(), **fields):
@@ -40,7 +41,8 @@ class Follower:
     """Argo CD's application `crds` has the vendor's CRDs, and `shop` has the objects."""
 
     def __init__(self, argo, by_hand=lambda table: None):
-        self.argo, self.by_hand = argo, by_hand
+        self.argo = argo
+        self.by_hand = by_hand
         self.tables = []
 
     def start(self, first, files):
@@ -58,7 +60,8 @@ class Follower:
 
     def upgrade(self, goal, between=None):
         """Take the steps to a release, and give their numbers in turn."""
-        argo, taken = self.argo, []
+        argo = self.argo
+        taken = []
         while (due := self.plan(goal, code=(0, 3))) and (number := min(due)) < 5:
             assert taken.count(number) < 2, self.tables[-1]
             taken.append(number)

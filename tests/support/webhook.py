@@ -21,8 +21,11 @@ class Webhook:
     """Its `state` is up, down, hanging or failing. `convert` may change an object in place."""
 
     def __init__(self, sandbox, group="hook.test", convert=lambda item: None):
-        self.sandbox, self.group, self.convert = sandbox, group, convert
-        self.state, self._port = "down", free_port()
+        self.sandbox = sandbox
+        self.group = group
+        self.convert = convert
+        self.state = "down"
+        self._port = free_port()
         # The name of the one object for which it hangs or fails, if it does not for all.
         self.only = ""
         self.path = f"{CRDS}/widgets.{group}"

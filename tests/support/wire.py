@@ -55,7 +55,9 @@ class Peer(Reads):
     """One end of a connection. It writes raw bytes, and parses what it reads."""
 
     def __init__(self, reader, writer, role):
-        self.reader, self.writer, self._role = reader, writer, role
+        self.reader = reader
+        self.writer = writer
+        self._role = role
         self.begin()
 
     def begin(self):

@@ -10,19 +10,32 @@ from multidict import CIMultiDict
 from tests.support import wire
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-MAX_STREAMS, INITIAL_WINDOW, MAX_HEAD = 3, 4, 6
-INTERNAL_ERROR, REFUSED_STREAM, CANCEL = 2, 7, 8
-WINDOW, FRAME = 1 << 20, 1 << 14
+MAX_STREAMS = 3
+INITIAL_WINDOW = 4
+MAX_HEAD = 6
+INTERNAL_ERROR = 2
+REFUSED_STREAM = 7
+CANCEL = 8
+WINDOW = 1 << 20
+FRAME = 1 << 14
 
 
 class Link:
     """One end of a connection. With `on_request` it is the server's."""
 
     def __init__(self, reader, writer, on_request=None, max_streams=100):
-        self.reader, self.writer, self.on_request = reader, writer, on_request
-        self.streams, self.settings, self.go_away, self.pings = {}, {}, None, 0
-        self.window, self.next_id, self.deaf = 65535, 1, False
-        self._encoder, self._decoder = hpack.Encoder(), hpack.Decoder(2 << 20)
+        self.reader = reader
+        self.writer = writer
+        self.on_request = on_request
+        self.streams = {}
+        self.settings = {}
+        self.go_away = None
+        self.pings = 0
+        self.window = 65535
+        self.next_id = 1
+        self.deaf = False
+        self._encoder = hpack.Encoder()
+        self._decoder = hpack.Decoder(2 << 20)
         if not on_request:
             writer.write(PREFACE)
         self.put(frames.SettingsFrame(settings={MAX_STREAMS: max_streams, INITIAL_WINDOW: WINDOW}))
@@ -68,7 +81,8 @@ class Link:
         return frame
 
     def _take(self, frame):
-        stream, acked = self.streams.get(frame.stream_id), "ACK" in frame.flags
+        stream = self.streams.get(frame.stream_id)
+        acked = "ACK" in frame.flags
         match frame:
             case frames.SettingsFrame() if not acked:
                 grown = frame.settings.get(INITIAL_WINDOW, 65535) - 65535
@@ -109,10 +123,17 @@ class Link:
 
 class Stream(wire.Reads):
     def attach(self, link, number):
-        self.link, self.number, link.streams[number] = link, number, self
+        self.link = link
+        self.number = number
+        link.streams[number] = self
         self.window = link.settings.get(INITIAL_WINDOW, 65535)
-        self.incoming, self.heads, self.done = asyncio.Queue(), asyncio.Queue(), asyncio.Event()
-        self.queued, self.left, self._open, self._ending = bytearray(), None, {"in", "out"}, False
+        self.incoming = asyncio.Queue()
+        self.heads = asyncio.Queue()
+        self.done = asyncio.Event()
+        self.queued = bytearray()
+        self.left = None
+        self._open = {"in", "out"}
+        self._ending = False
 
     def put_head(self, pseudo, headers, has_body):
         headers = CIMultiDict(headers)
@@ -142,7 +163,8 @@ class Stream(wire.Reads):
                 frames.DataFrame(self.number, bytes(self.queued[:size]), flags=["END_STREAM"] * end)
             )
             del self.queued[:size]
-            self.window, self.link.window = self.window - size, self.link.window - size
+            self.window = self.window - size
+            self.link.window = self.link.window - size
             if end:
                 self.finish("out")
 
@@ -185,7 +207,8 @@ class Client(Stream, wire.Calls):
     """One stream at a time. `beside` gives another client on the same connection."""
 
     def __init__(self, link, token):
-        self.link, self.token = link, token
+        self.link = link
+        self.token = token
 
     def beside(self):
         return Client(self.link, self.token)

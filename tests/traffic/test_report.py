@@ -8,7 +8,8 @@ from kube_discovery_proxy.traffic.ledger import MAX_APIS, Caller, Ledger
 from kube_discovery_proxy.traffic.request import RequestInfo
 
 INGRESSES = Api("extensions", "v1beta1", "ingresses")
-REMOVED, DENIED = Flag(Status.REMOVED, ""), Flag(Status.REMOVED, "", denied=True)
+REMOVED = Flag(Status.REMOVED, "")
+DENIED = Flag(Status.REMOVED, "", denied=True)
 ME = Caller("me", "kubectl")
 
 
@@ -19,10 +20,12 @@ def summed(ledger, target=22):
 def test_totals_stay_exact_when_callers_objects_and_apis_are_dropped():
     ledger = Ledger(0)
     for n in range(1000):
-        info, caller = RequestInfo("get", name=f"object-{n}"), Caller("", f"agent-{n}")
+        info = RequestInfo("get", name=f"object-{n}")
+        caller = Caller("", f"agent-{n}")
         ledger.record(Api(f"group-{n}", "v1", "things"), info, REMOVED, caller, n)
     for n in range(1000):
-        info, caller = RequestInfo("get", name=f"object-{n}"), Caller("", f"agent-{n}")
+        info = RequestInfo("get", name=f"object-{n}")
+        caller = Caller("", f"agent-{n}")
         ledger.record(INGRESSES, info, DENIED if n % 4 else REMOVED, caller, n)
     rows = {row.api: row for row in summed(ledger).apis}
     assert len(rows) == MAX_APIS + 2
@@ -59,7 +62,8 @@ def test_a_deprecated_api_blocks_once_the_target_reaches_its_removal():
 
 
 def test_after_an_upgrade_only_a_call_since_then_blocks():
-    ledger, flag = Ledger(0), Flag(Status.REMOVED, "", removed_in=Release(1, 22))
+    ledger = Ledger(0)
+    flag = Flag(Status.REMOVED, "", removed_in=Release(1, 22))
     for gone, blockers in [(False, []), (True, [str(INGRESSES)])]:
         ledger.record(INGRESSES, RequestInfo("get"), replace(flag, gone=gone), ME, 1)
         assert ledger.report(Release(1, 22), Release(1, 23), 2).blockers == blockers

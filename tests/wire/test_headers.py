@@ -12,7 +12,8 @@ CHANGES = st.lists(st.tuples(st.sampled_from(["set", "add", "pop", "copy"]), NAM
 
 @given(ITEMS, CHANGES)
 def test_they_behave_as_a_multidict_does(items, changes):
-    ours, theirs = Headers.of(items), CIMultiDict(items)
+    ours = Headers.of(items)
+    theirs = CIMultiDict(items)
     for change, name, value in changes:
         if change == "set":
             ours[name] = theirs[name] = value

@@ -18,7 +18,8 @@ def fail(_):
 
 async def outcome_of(pending, way):
     """The last step's value or error, and the tasks that it took."""
-    seen, tasks = [], []
+    seen = []
+    tasks = []
 
     def spawn(work):
         tasks.append(asyncio.create_task(work))
@@ -51,7 +52,8 @@ async def test_steps_run_in_order_and_take_a_task_only_to_wait(way, make, outcom
 
 
 async def test_the_steps_that_are_left_see_a_cancel_even_if_the_task_has_not_begun():
-    seen, tasks = [], []
+    seen = []
+    tasks = []
     pending = Pending(asyncio.sleep(60)).then(seen.append, lambda error: seen.append(type(error)))
     pending.start(lambda work: tasks.append(asyncio.create_task(work)) or tasks[0])
     pending.cancel()

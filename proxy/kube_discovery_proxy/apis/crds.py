@@ -117,7 +117,8 @@ class Definition:
     @classmethod
     def of(cls, document: Any, origin: str = "", *, is_installed: bool = False) -> Self:
         """Read a CRD of apiextensions.k8s.io/v1, or raise `msgspec.ValidationError`."""
-        crd, schemas = msgspec.convert({k: v for k, v in document.items() if v}, Crd), {}
+        crd = msgspec.convert({k: v for k, v in document.items() if v}, Crd)
+        schemas = {}
         for version in document["spec"]["versions"]:
             holder = msgspec.convert(version.get("schema") or {}, dict[str, dict[str, Any]])
             schemas[version["name"]] = _slim(holder.get("openAPIV3Schema") or {PRESERVE: True})
@@ -152,12 +153,13 @@ def _slim(schema: Any) -> Any:
     for key in slim.keys() & _NESTED:
         slim[key] = _slim(slim[key])
     if isinstance(slim.get("properties"), dict):
-        slim["properties"] = {key: _slim(each or {}) for key, each in slim["properties"].items()}
+        slim["properties"] = {key: _slim(field or {}) for key, field in slim["properties"].items()}
     return slim
 
 
 def rank(version: str) -> tuple[int, ...]:
     """Give the key by which Kubernetes sorts versions. Higher is newer."""
-    if not (parts := re.fullmatch(r"v(\d{1,9})(?:(alpha|beta)(\d{1,9}))?", version)):
+    parts = re.fullmatch(r"v(\d{1,9})(?:(alpha|beta)(\d{1,9}))?", version)
+    if not parts:
         return ()
     return ["alpha", "beta", None].index(parts[2]), int(parts[1]), int(parts[3] or 0)

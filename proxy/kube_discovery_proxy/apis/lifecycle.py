@@ -71,7 +71,7 @@ def is_custom(group: str) -> bool:
 
 
 def removed_in(api: Api, announced: Release | None = None) -> Release | None:
-    """The table comes before what a server `announced`: it knows of dates that have moved since."""
+    """Give an API's removal. The table beats what a server `announced`, since dates can move."""
     return TABLE[api].removed_in if api in TABLE else announced
 
 
@@ -86,7 +86,7 @@ def removed_by(kind: Kind, release: Release | None) -> bool:
 
 @cache
 def served_by(release: Release) -> frozenset[Kind]:
-    """The kinds that a release serves by default. A beta counts from its group's start."""
+    """Give the kinds that a release serves by default. A beta counts from its group's start."""
     betas = (
         kind
         for kind in BY_KIND
@@ -98,7 +98,7 @@ def served_by(release: Release) -> frozenset[Kind]:
 
 
 def best(replacement: Kind | None, release: Release | None) -> Kind | None:
-    """The most stable version of a replacement that `release` serves."""
+    """Give the most stable version of a replacement that `release` serves."""
     found = follow(replacement, release)
     if found is None or found in STABLE:
         return found

@@ -114,7 +114,7 @@ def resources_of(catalog: Catalog, group: str, version: str) -> Mapping[str, Res
 
 
 def fill_unread(fresh: Catalog, known: Catalog) -> dict[str, Group]:
-    """The fresh groups, with the last good reading in place of each version that has none."""
+    """Give the fresh groups, with the last good reading in place of each version that has none."""
     return {
         name: tuple(
             Version(v.name, resources_of(known, name, v.name)) if v.resources is None else v

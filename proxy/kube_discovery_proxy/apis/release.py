@@ -28,7 +28,7 @@ class Release(NamedTuple):
 
 
 def target_for(server: Release, chosen: Release | None) -> Release:
-    """The release to get ready for."""
+    """Give the release to get ready for."""
     return chosen or server.next()
 
 

@@ -66,24 +66,31 @@ class Removals:
                 bool(self.catalog) and api.version not in versions
             )
             words = f"is removed in v{release}"
-            return Ending(Remover.KUBERNETES, str(release), True, words, is_gone)
+            return Ending(
+                Remover.KUBERNETES, str(release), is_due=True, words=words, is_gone=is_gone
+            )
         row = vendors.find(api.group, api.version, kind or api.resource)
         known = row.release if row else ""
         if may_be_gone and self._is_dropped(api, kind, is_known=bool(row)):
-            return Ending(Remover.VENDOR, known, True, "is not served by its CRD", True)
-        if self.upgrade and (dropped := self.upgrade.drops(*api[:2], kind or api.resource)):
+            words = "is not served by its CRD"
+            return Ending(Remover.VENDOR, known, is_due=True, words=words, is_gone=True)
+        if dropped := self.upgrade.drops(api.group, api.version, kind or api.resource):
             words = f"is not served by {dropped.release or 'the new CRD'}"
-            return Ending(Remover.VENDOR, dropped.release or known, True, words)
+            return Ending(Remover.VENDOR, dropped.release or known, is_due=True, words=words)
         if self.entry(api, kind):
             words = "is removed by its vendor (listed under removals)"
-            return Ending(Remover.VENDOR, known, True, words)
+            return Ending(Remover.VENDOR, known, is_due=True, words=words)
         if row and not self.upgrade.target(api.group, kind or api.resource):
-            return Ending(Remover.VENDOR, known, False, f"is deprecated, and {known} removes it")
-        return release and Ending(Remover.KUBERNETES, str(release), False, "is deprecated")
+            return Ending(
+                Remover.VENDOR, known, is_due=False, words=f"is deprecated, and {known} removes it"
+            )
+        return release and Ending(
+            Remover.KUBERNETES, str(release), is_due=False, words="is deprecated"
+        )
 
     def entry(self, api: Api, kind: str) -> Removal | None:
         """Find the entry of `removals` that names an API."""
-        return next((each for each in self.listed if each.api.matches(*api, kind)), None)
+        return next((removal for removal in self.listed if removal.api.matches(*api, kind)), None)
 
     def _is_dropped(self, api: Api, kind: str, *, is_known: bool) -> bool:
         """Whether this is a version of a custom resource that its CRD no longer serves.
@@ -97,6 +104,6 @@ class Removals:
             for version in self.catalog.get(api.group, ())
             if version.resources is None
             or api.resource in version.resources
-            or any(each.kind == kind for each in version.resources.values() if kind)
+            or any(resource.kind == kind for resource in version.resources.values() if kind)
         ]
         return api.version not in serving and (bool(serving) or is_known)

@@ -44,7 +44,7 @@ class Rule:
 
     @classmethod
     def from_entry(cls, entry: Mapping[str, Sequence[str]]) -> Self:
-        """An entry of Argo CD's `resource.exclusions`, in which an empty list matches all."""
+        """Read an entry of Argo CD's `resource.exclusions`, in which an empty list matches all."""
         if not any(values for key, values in entry.items() if key != "clusters"):
             raise ValueError("this entry would match every API; give it apiGroups or kinds")
         for part in (*entry.get("versions", ()), *entry.get("kinds", ())):
@@ -89,7 +89,7 @@ class Rule:
 
 
 def split(text: str) -> tuple[str, str, str]:
-    """The group, version and name of a rule, with `*` for what it leaves out."""
+    """Give the group, version and name of a rule, with `*` for what it leaves out."""
     if spelled := _VERSION_AND_KIND.fullmatch(text):
         parts = "/".join(spelled.groups()).split("/")
     else:
@@ -108,7 +108,7 @@ def split(text: str) -> tuple[str, str, str]:
 
 
 def separate(text: str) -> Iterator[str]:
-    """The rules in one string. Commas, line breaks and spaces part them, where that is clear."""
+    """Split a string into rules, at commas, line breaks and, where that is clear, spaces."""
     for line in text.splitlines():
         previous = ""
         for phrase in filter(None, map(str.strip, line.split(","))):
@@ -118,7 +118,8 @@ def separate(text: str) -> Iterator[str]:
                         f"{clip(previous)!r} and {clip(word)!r} could be one rule or two; "
                         "join them with a slash, or give each an item of its own"
                     )
-                yield (previous := word)
+                previous = word
+                yield previous
 
 
 def _words(phrase: str) -> Iterator[str]:

@@ -36,7 +36,11 @@ class Upgrade:
     @cached_property
     def targets(self) -> list[Definition]:
         """The CRDs of the release."""
-        newest = {each.crd.name: each for each in self.definitions if not each.is_installed}
+        newest = {
+            definition.crd.name: definition
+            for definition in self.definitions
+            if not definition.is_installed
+        }
         return list(newest.values())
 
     @cached_property
@@ -47,13 +51,15 @@ class Upgrade:
     @cached_property
     def groups(self) -> set[str]:
         asked = {parse_kind(row.api).group for row in vendors.TABLE if row.key in self.releases}
-        return asked | {each.crd.spec.group for each in self.targets}
+        return asked | {definition.crd.spec.group for definition in self.targets}
 
     @property
     def title(self) -> str:
         names = {row.key: row.vendor for row in vendors.TABLE}
         parts = [f"{names[key]} {major}.{minor}" for key, (major, minor) in self.releases.items()]
-        return " and ".join(parts + [count(len(self.targets), "new CRD")] * bool(self.targets))
+        if self.targets:
+            parts.append(count(len(self.targets), "new CRD"))
+        return " and ".join(parts)
 
     def target(self, group: str, name: str) -> Definition | None:
         """Find the release's CRD of a kind or a resource."""
@@ -61,11 +67,14 @@ class Upgrade:
 
     def drops(self, group: str, version: str, name: str) -> Dropped | None:
         """Tell whether the release is without a version. A CRD that was not given is unknown."""
+        if not self:
+            return None
         if target := self.target(group, name):
             if version in target.crd.served:
                 return None
-            return Dropped("", [target.crd.kind(each) for each in target.newest_first])
-        if not (row := next(filter(self._has_reached, vendors.rows(group, version, name)), None)):
+            return Dropped("", [target.crd.kind(version) for version in target.newest_first])
+        row = next(filter(self._has_reached, vendors.rows(group, version, name)), None)
+        if not row:
             return None
         hops = vendors.hops(Kind(group, version, name), self._has_reached)
         return Dropped(row.release, [kind for _, kind in hops][-1:])
@@ -73,9 +82,9 @@ class Upgrade:
     @cached_property
     def _by_name(self) -> dict[tuple[str, str], Definition]:
         return {
-            (each.crd.spec.group, name): each
-            for each in self.targets
-            for name in (each.crd.spec.names.kind, each.crd.spec.names.plural)
+            (definition.crd.spec.group, name): definition
+            for definition in self.targets
+            for name in (definition.crd.spec.names.kind, definition.crd.spec.names.plural)
         }
 
     def _has_reached(self, row: VendorRemoval) -> bool:
@@ -89,9 +98,11 @@ def parse_release(text: str) -> tuple[str, tuple[int, ...]]:
     """Read VENDOR=RELEASE, or raise ValueError."""
     vendor, _, release = text.partition("=")
     known = dict.fromkeys(row.key for row in vendors.TABLE)
-    if not (number := vendors.release_number(release)):
+    number = vendors.release_number(release)
+    if not number:
         raise ValueError(f"{clip(text)!r} names no release; write it like flux=2.8")
-    if (key := vendors.key_of(vendor)) not in known:
+    key = vendors.key_of(vendor)
+    if key not in known:
         raise ValueError(
             f"the table has no vendor {clip(vendor)!r}; pass its CRDs with --crds, or "
             f"{suggest(key, known)}"

@@ -69,7 +69,7 @@ _ROWS: dict[tuple[str, ...], list[VendorRemoval]] = {}
 for _row in TABLE:
     _kind = parse_kind(_row.api)
     for _name in filter(None, (_kind.kind, _row.resource)):
-        _ROWS.setdefault((*_kind[:2], _name), []).append(_row)
+        _ROWS.setdefault((*_kind.group_version, _name), []).append(_row)
 
 
 def rows(group: str, version: str, name: str) -> list[VendorRemoval]:
@@ -87,10 +87,12 @@ def hops(
     """Follow a kind from each version that is left to its replacement."""
     seen = {old}
     while row := next(filter(is_left, rows(*old)), None):
-        if not (new := row.replacement_for(old.kind)) or new in seen:
+        new = row.replacement_for(old.kind)
+        if not new or new in seen:
             return
         yield row, new
-        seen.add(old := new)
+        old = new
+        seen.add(old)
 
 
 def first_serving(old: Kind, new: Kind) -> str:

@@ -22,7 +22,7 @@ _ABOUT_THE_CALLER = re.compile(r"TokenRequest API|secret-based tokens?|service a
 
 
 def deprecation(headers: Iterable[str], api: Api, *, read: bool) -> Lifecycle | None:
-    """What a response's warnings say of the API itself, if anything."""
+    """Read what a response's warnings say of the API itself, if anything."""
     warned = False
     for header in headers:
         warned = warned or not _ABOUT_THE_CALLER.search(header)

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from kube_discovery_proxy.commands import connection
-from kube_discovery_proxy.commands.common import POLICY_FLAGS, Flags
+from kube_discovery_proxy.commands.common import Flags
 from kube_discovery_proxy.findings import uses
 from kube_discovery_proxy.inventory import cluster
 from kube_discovery_proxy.inventory import hub as hubs
@@ -24,7 +24,7 @@ from kube_discovery_proxy.system import yamlfile
 
 # The flags that a printed command carries on, unless they are unset or have the value given here.
 _CARRIED: dict[str, object] = {
-    **dict.fromkeys({"config", "hub_context", "namespace", "upgrade", *POLICY_FLAGS.values()}),
+    **dict.fromkeys(("config", "exclude", "keep", "hub_context", "namespace", "upgrade")),
     "http2": True,
     "service_account_dir": serviceaccount.DEFAULT_DIRECTORY,
 }
@@ -32,19 +32,20 @@ _CARRIED: dict[str, object] = {
 
 def _invocation(flags: Flags, endpoint: Endpoint, policy: Policy) -> Invocation:
     """Spell out all that chose the cluster, since a variable or the current context can change."""
-    words, kubectl = [], ["kubectl"]
+    words = []
+    kubectl = ["kubectl"]
     if not endpoint.in_pod and (flags["kubeconfig"] or os.environ.get("KUBECONFIG")):
         paths = [str(path.absolute()) for path in kubeconfig.locate(flags["kubeconfig"])]
         words.append(f"--kubeconfig={os.pathsep.join(paths)}")
         # kubectl's own flag takes only one file.
         several = ["env", f"KUBECONFIG={os.pathsep.join(paths)}", "kubectl"]
-        kubectl = several if paths[1:] else [*kubectl, *words]
+        kubectl = several if len(paths) > 1 else [*kubectl, *words]
     if endpoint.context:
         words.append(f"--context={endpoint.context}")
         kubectl.append(words[-1])
     for parameter in click.get_current_context().command.params:
         name = parameter.name or ""
-        if name in _CARRIED and name != "target_version" and flags[name] != _CARRIED[name]:
+        if name in _CARRIED and flags[name] != _CARRIED[name]:
             words += _spelled(parameter, flags[name])
     words += (f"--crds={path}" for path in crd_paths(flags))
     at_hub = [f"--context={flags['hub_context']}"] if flags["hub_context"] else []

@@ -63,7 +63,7 @@ class _PolicyOption(_Option):
 
 
 def option(*names: str, **settings: Any) -> Callable[[F], F]:
-    """A flag with its variable, which is the same for every command."""
+    """Make a flag with its variable, which is the same for every command."""
     name = names[-1].partition("/")[0].removeprefix("--").replace("-", "_")
     settings.setdefault("cls", _Option)
     return click.option(*names, envvar=f"KUBE_DISCOVERY_PROXY_{name.upper()}", **settings)
@@ -85,7 +85,8 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
 def _flag_for(key: str, flag_help: str = "") -> Callable[[F], F]:
     """Make the flag of a policy key. It takes text, whose mistakes are reported with the file's."""
     setting = policyfile.KEYS[key]
-    flag, of = policyfile.flag_of(setting), setting.type
+    flag = policyfile.flag_of(setting)
+    of = setting.type
     make = partial(option, cls=_PolicyOption, help=flag_help or setting.metadata["help"])
     if of is bool:
         return make(f"--{flag}/--no-{flag}", default=None)
@@ -106,6 +107,8 @@ _config = option("--config", type=PATH, help="The policy file.")
 # For the commands that ask no cluster for its release.
 target = together(_config, _flag_for("targetVersion", "The release to get ready for."))
 policy = together(_config, *(_flag_for(key) for key in POLICY_FLAGS if key != "remoteClusters"))
+# For `migrate`, which hides and denies nothing. These two choose what is read, and what replaces.
+rules = together(_config, *map(_flag_for, ("targetVersion", "exclude", "keep")))
 # Neither is also a variable, since one that is left in a shell would change the question.
 vendor_release = together(
     click.option(
@@ -159,7 +162,8 @@ def warn(text: str) -> None:
 
 
 def read_policy(flags: Flags, warn: Callable[[str], object] = warn) -> Policy:
-    path, data = flags["config"], b""
+    path = flags["config"]
+    data = b""
     try:
         if path:
             with path.open("rb") as file:
@@ -168,10 +172,11 @@ def read_policy(flags: Flags, warn: Callable[[str], object] = warn) -> Policy:
         raise UserError(
             f"cannot read the policy {path}: {error.strerror}; check --config"
         ) from None
+    values = {key: flags.get(name) for key, name in POLICY_FLAGS.items()}
     given = {
         key: value if isinstance(value, tuple | list) else [str(value)]
-        for key, name in POLICY_FLAGS.items()
-        if (value := flags.get(name)) is not None
+        for key, value in values.items()
+        if value is not None
     }
     policy = policyfile.read(data, str(path), given)
     if path and not yamlfile.load(data, str(path)):
@@ -194,10 +199,8 @@ def read_target(flags: Flags, default: Release | None = None) -> PolicyView:
     """Make a view with no cluster. If only a vendor's release is asked about, it has no target."""
     policy = read_policy(flags).for_cluster([LOCAL_SERVER, LOCAL_NAME])
     is_vendors = bool(policy.upgrade or policy.removals)
-    if (
-        not (target := policy.target_version or (None if is_vendors else default))
-        and not is_vendors
-    ):
+    target = policy.target_version or (None if is_vendors else default)
+    if not target and not is_vendors:
         raise UserError(
             "no cluster tells the target here; pass -t, --crds, --upgrade, or a policy with "
             "targetVersion"

@@ -18,7 +18,8 @@ from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.apiserver import Sandbox, api_of, removed_release
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
 
-RELEASE, TARGET = "1.21.2", "1.22"
+RELEASE = "1.21.2"
+TARGET = "1.22"
 SETTLE_SECONDS = 2
 OLD_MANIFEST = """
 apiVersion: extensions/v1beta1
@@ -31,7 +32,7 @@ spec:
 
 @click.command(epilog=common.examples("demo", "demo --keep-running"))
 @common.option("--keep-running", is_flag=True, help="Leave it all running, to try kubectl.")
-def demo(keep_running: bool) -> None:
+def demo(*, keep_running: bool) -> None:
     """Show the problem and the cure on a throwaway apiserver.
 
     Fetches etcd and Kubernetes 1.21.2 once (170 MB), and runs them on loopback.

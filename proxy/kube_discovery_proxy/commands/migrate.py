@@ -31,7 +31,7 @@ Work = Callable[[Job], Awaitable[tuple[list[Item], Coverage]]]
 _shared = common.together(
     connection.cluster,
     connection.http2,
-    common.policy,
+    common.rules,
     common.vendor_release,
     connection.namespaces,
     connection.hub,

@@ -13,7 +13,8 @@ _OLD_DEFAULTS = {
 
 
 def convert(item: Cursor, old: Kind) -> list[Edit]:
-    edits, names = [], set()
+    edits = []
+    names = set()
     for webhook in item["webhooks"]:
         if webhook["sideEffects"].text not in ("None", "NoneOnDryRun"):
             raise webhook["sideEffects"].refuse(
@@ -24,7 +25,8 @@ def convert(item: Cursor, old: Kind) -> list[Edit]:
         names.add(webhook["name"].text)
         for key, value in _OLD_DEFAULTS.items():
             edits += webhook[key].default(value)
-        if not (versions := webhook["admissionReviewVersions"]).value:
+        versions = webhook["admissionReviewVersions"]
+        if not versions.value:
             edits.append(Set(versions.path, ["v1beta1"]))
     return edits
 

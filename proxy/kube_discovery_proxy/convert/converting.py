@@ -37,7 +37,8 @@ class Goal:
                 self._found[old] = convert.find(old, self.target, self.picks, self.known)
             except RefusedError as error:
                 self._found[old] = str(error)
-        if isinstance(found := self._found[old], str):
+        found = self._found[old]
+        if isinstance(found, str):
             raise RefusedError(found)
         return found
 
@@ -89,8 +90,10 @@ def of_text(
     """Decide each change to a text. `of` stands in for `of_object`, and may give None."""
     changes = []
     for item in (item for item in text.objects if not item.ignored):
-        if goal.picks(item.kind) and (change := of(item) if of else of_object(item, goal)):
-            changes.append(change)
+        if goal.picks(item.kind):
+            change = of(item) if of else of_object(item, goal)
+            if change:
+                changes.append(change)
         for selector in pointers.references(item):
             if old := next(filter(goal.picks, selector.old_kinds()), None):
                 line = text.line(item.document, selector.place.path)

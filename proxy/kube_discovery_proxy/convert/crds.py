@@ -43,7 +43,9 @@ def convert(item: Cursor, old: Kind) -> list[Edit]:
     elif spec["version"]:
         versions = [Cursor({}, (*spec["versions"].path, 0))]
         edits += [Set(spec["versions"].path, [{}]), *spec["version"].move(versions[0]["name"])]
-        edits += versions[0]["served"].default(True) + versions[0]["storage"].default(True)
+        edits += versions[0]["served"].default(value=True) + versions[0]["storage"].default(
+            value=True
+        )
     else:
         raise spec.refuse("has no version")
 
@@ -52,9 +54,16 @@ def convert(item: Cursor, old: Kind) -> list[Edit]:
             edits += schemas.convert(schema, preserves=preserves)
         elif not has_shared_schema:
             edits.append(Set(schema.path, {"type": "object", PRESERVE: True}))
+    return edits + _into_versions(spec, versions)
+
+
+def _into_versions(spec: Cursor, versions: list[Cursor]) -> list[Edit]:
+    """Move what all versions shared into each of them."""
+    edits: list[Edit] = []
     for key, name in _PER_VERSION.items():
-        if has_shared_schema if key == "validation" else spec[key].value not in (None, []):
-            edits += [edit for each in versions[1:] for edit in spec[key].copy(each[name])]
+        shared = spec["validation.openAPIV3Schema"] if key == "validation" else spec[key]
+        if shared.value not in (None, []):
+            edits += [edit for version in versions[1:] for edit in spec[key].copy(version[name])]
             edits += spec[key].move(versions[0][name])
         elif key in spec.value:
             edits.append(Remove(spec[key].path))
@@ -62,7 +71,8 @@ def convert(item: Cursor, old: Kind) -> list[Edit]:
 
 
 def _conversion(conversion: Cursor) -> list[Edit]:
-    versions, new = conversion["conversionReviewVersions"], conversion["webhook"]
+    versions = conversion["conversionReviewVersions"]
+    new = conversion["webhook"]
     edits = conversion["webhookClientConfig"].move(new["clientConfig"])
     if versions.value:
         return edits + versions.move(new["conversionReviewVersions"])

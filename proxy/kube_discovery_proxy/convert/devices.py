@@ -5,14 +5,15 @@ from kube_discovery_proxy.manifests.edits import Cursor, Edit, Remove
 
 
 def claim(item: Cursor, old: Kind) -> list[Edit]:
-    """A request for one class of devices is now under `exactly`."""
+    """Move each request for one class of devices under `exactly`."""
     spec = item["spec.spec" if old.kind == "ResourceClaimTemplate" else "spec"]
     if spec["controller"]:
         raise spec["controller"].refuse("has no equivalent; a driver now publishes ResourceSlices")
     edits: list[Edit] = []
     for request in spec["devices.requests"]:
         for field in request:
-            if (key := str(field.path[-1])) in ("name", "firstAvailable"):
+            key = str(field.path[-1])
+            if key in ("name", "firstAvailable"):
                 continue
             if request["firstAvailable"].value and field.value in (None, "", [], 0):
                 edits.append(Remove(field.path))  # as Go writes it; `exactly` may not be beside it

@@ -14,7 +14,8 @@ _PORT_NAME = re.compile(r"[-0-9]*[a-z][-a-z0-9]*")
 def convert(item: Cursor, old: Kind) -> list[Edit]:
     spec = item["spec"]
     for tls in spec["tls"]:
-        if (name := tls["secretName"]).text and not _DNS_NAME.fullmatch(name.text):
+        name = tls["secretName"]
+        if name.text and not _DNS_NAME.fullmatch(name.text):
             raise name.refuse("is no DNS name, which v1 demands")
     if spec["defaultBackend"]:
         raise spec["defaultBackend"].refuse("is ignored in this version, and would come to life")
@@ -25,7 +26,7 @@ def convert(item: Cursor, old: Kind) -> list[Edit]:
 
 
 def port_field(port: Cursor) -> str:
-    """A placeholder that another tool fills in could turn out to be either."""
+    """Refuse a placeholder, since another tool could fill it in as either."""
     if port.text and not _PORT_NAME.fullmatch(port.text):
         raise port.refuse("is neither a number nor a port's name, and v1 keeps those apart")
     return "name" if port.text else "number"
@@ -34,6 +35,7 @@ def port_field(port: Cursor) -> str:
 def _backend(backend: Cursor) -> list[Edit]:
     if backend["service"]:
         raise backend["service"].refuse("is ignored in this version, and would come to life")
-    name, port = backend["serviceName"], backend["servicePort"]
+    name = backend["serviceName"]
+    port = backend["servicePort"]
     to = backend[f"service.port.{port_field(port)}"]
     return name.move(backend["service.name"]) + port.move(to)

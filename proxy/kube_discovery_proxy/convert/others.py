@@ -21,7 +21,7 @@ def nothing(item: Cursor, old: Kind) -> list[Edit]:
 
 
 def disruption_budget(item: Cursor, old: Kind) -> list[Edit]:
-    """An empty selector matched no pod. In v1 it matches all, and only an absent one none."""
+    """Remove an empty selector. It matched no pod, and in v1 would match all."""
     selector = item["spec.selector"]
     return [] if any(part.value for part in selector) else selector.remove()
 
@@ -74,7 +74,7 @@ def access_review(item: Cursor, old: Kind) -> list[Edit]:
 
 
 def alpha_binding(item: Cursor, old: Kind) -> list[Edit]:
-    """A subject named a version, and now names only its group, which its kind implies."""
+    """Convert the subjects, which named a version and now name only a group."""
     edits: list[Edit] = []
     for subject in item["subjects"]:
         edits += [Remove(subject["apiVersion"].path)] if subject["apiVersion"] else []

@@ -12,9 +12,9 @@ from kube_discovery_proxy.manifests.pointers import field_of
 
 
 def moved(patch: Cursor, old: Kind, new: Kind, fragile: tuple[str, ...]) -> list[Edit]:
-    """A list of JSON operations, or a merge patch."""
+    """Read a list of JSON operations, or a merge patch."""
     if isinstance(patch.value, list):
-        return [edit for each in patch for edit in _operation(each, old, fragile)]
+        return [edit for field in patch for edit in _operation(field, old, fragile)]
     edits: list[Edit] = []
     if kind_of(patch) == old:
         edits.append(Set(patch["apiVersion"].path, api_version(new.group, new.version)))
@@ -32,7 +32,8 @@ def check(fields: tuple[str, ...], fragile: tuple[str, ...]) -> None:
 
 
 def _operation(operation: Cursor, old: Kind, fragile: tuple[str, ...]) -> list[Edit]:
-    path, value = operation["path"], operation["value"]
+    path = operation["path"]
+    value = operation["value"]
     field = re.fullmatch(r"(/spec/backend|/spec/rules/.*/backend)/service(Name|Port)", path.text)
     if old.kind == "Ingress" and field and operation["op"].value in ("add", "replace"):
         service = f"{field[1].replace('/spec/backend', '/spec/defaultBackend')}/service"
@@ -48,7 +49,7 @@ def _fields(place: Cursor, field: str) -> Iterator[str]:
     """Name the fields that a patch sets. A `$patch` directive stands for all beside it."""
     if not (isinstance(place.value, dict | list) and place.value):
         yield field
-    for each in place:
-        step = each.path[-1]
+    for entry in place:
+        step = entry.path[-1]
         is_named = isinstance(step, str) and not step.startswith("$")
-        yield from _fields(each, f"{field}.{step}".lstrip(".") if is_named else field)
+        yield from _fields(entry, f"{field}.{step}".lstrip(".") if is_named else field)

@@ -16,14 +16,15 @@ def convert(root: Cursor, *, preserves: bool) -> list[Edit]:
     metadata = root["properties.metadata"]
     if root["type"].value != "object" or root["additionalProperties"]:
         raise _not_structural(root, "must have type: object, and no additionalProperties")
-    named = {each.path[-1] for each in metadata["properties"]}
-    if {each.path[-1] for each in metadata} - {"type", "properties"} or named - {
+    named = {field.path[-1] for field in metadata["properties"]}
+    if {field.path[-1] for field in metadata} - {"type", "properties"} or named - {
         "name",
         "generateName",
     }:
         raise _not_structural(metadata, "may only restrict name and generateName")
     for key, wanted in {"apiVersion": "string", "kind": "string", "metadata": "object"}.items():
-        if (field := root["properties"][key]) and field["type"].value != wanted:
+        field = root["properties"][key]
+        if field and field["type"].value != wanted:
             raise _not_structural(field, f"must have type: {wanted}")
     edits: list[Edit] = []
     for node in _nodes(root):
@@ -31,14 +32,15 @@ def convert(root: Cursor, *, preserves: bool) -> list[Edit]:
         is_map = node["additionalProperties"].value
         prunes = node["type"].value == "object" and not (is_map or node[PRESERVE].value)
         if preserves and prunes and node.path != metadata.path:
-            edits.append(Set(node[PRESERVE].path, True))
+            edits.append(Set(node[PRESERVE].path, value=True))
     return edits
 
 
 def _nodes(root: Cursor) -> Iterator[Cursor]:
     stack = [root]
     while stack:
-        yield (node := stack.pop())
+        node = stack.pop()
+        yield node
         stack += node["properties"]
         stack += (
             node[key]
@@ -76,7 +78,7 @@ def _check_branch(branch: Cursor, outside: Cursor) -> None:
         if field.value and (key in _NOT_IN_BRANCHES or key.startswith("x-kubernetes-")):
             raise _not_structural(field, "is not allowed inside anyOf, allOf, oneOf or not")
     inner = [
-        (each, outside["properties"].child(str(each.path[-1]))) for each in branch["properties"]
+        (field, outside["properties"].child(str(field.path[-1]))) for field in branch["properties"]
     ]
     inner += [(branch["items"], outside["items"])] if branch["items"] else []
     for part, declared in inner:

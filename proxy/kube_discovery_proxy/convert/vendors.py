@@ -15,7 +15,7 @@ from functools import partial
 
 from kube_discovery_proxy.apis import crds, vendors
 from kube_discovery_proxy.apis.crds import Definition
-from kube_discovery_proxy.apis.names import Api, Kind, api_version
+from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.removals import Removal
 from kube_discovery_proxy.apis.upgrade import NO_UPGRADE, Upgrade
 from kube_discovery_proxy.manifests.draft import applied
@@ -40,7 +40,7 @@ class KnownCrds:
     def of(self, kind: Kind) -> list[Definition]:
         """List the CRDs of a kind, from the installed to the newest."""
         known = (*self.installed(), *self.upgrade.definitions)
-        return [each for each in known if each.crd.kind(kind.version) == kind]
+        return [definition for definition in known if definition.crd.kind(kind.version) == kind]
 
 
 def conversion(
@@ -49,17 +49,24 @@ def conversion(
     """Give the new kind, the function that converts to it and the fields that differ, or refuse."""
     definitions = known.of(old)
     table = list(vendors.hops(old))
-    listed = (each for each in known.removals if each.api.matches(*Api(*old[:2], ""), old.kind))
-    told = next((each.replacement for each in listed), "")
+    listed = (
+        removal
+        for removal in known.removals
+        if removal.api.matches(old.group, old.version, "", old.kind)
+    )
+    told = next((removal.replacement for removal in listed), "")
     new = _replacement(old, picks, known, [kind for _, kind in table])
-    if any(each.crd.has_webhook and old.version in each.schemas for each in definitions):
+    if any(
+        definition.crd.has_webhook and old.version in definition.schemas
+        for definition in definitions
+    ):
         raise RefusedError(f"only the vendor's conversion webhook can convert it; {_NOTES}")
 
     versions = [kind for _, kind in table]
     rows = [row for row, _ in table[: versions.index(new) + 1]] if new in versions else []
     is_linked = _is_linked(definitions, old.version, new.version)
     by_table = bool(rows) and all(row.differences for row in rows)
-    if not (is_linked or by_table or (told in (str(new), api_version(*new[:2])) and not rows)):
+    if not (is_linked or by_table or (told in (str(new), new.api_version) and not rows)):
         if rows:
             raise RefusedError(f"no CRD converts it to {new} without a webhook; {_NOTES}")
         raise RefusedError(
@@ -79,7 +86,7 @@ def conversion(
         hops = [*map(differences.schemas, found), *([(None, Schema(after))] if after else [])]
     if not hops:
         raise RefusedError(f"the schema of {new} is not known; pass its CRD with --crds")
-    fragile = tuple(field for each in found for field in differences.fragile(each))
+    fragile = tuple(field for differing in found for field in differences.fragile(differing))
     return new, partial(_convert, hops), fragile
 
 
@@ -96,19 +103,22 @@ def _replacement(
     if target := known.upgrade.target(old.group, old.kind):
         wanted = [old._replace(version=version) for version in target.newest_first]
     else:
-        newer = (v for each in definitions for v in each.newest_first)
+        newer = (v for definition in definitions for v in definition.newest_first)
         wanted = in_table or [
             old._replace(version=v) for v in newer if crds.rank(v) > crds.rank(old.version)
         ]
-    if not (wanted := [kind for kind in wanted if not picks(kind)]):
+    wanted = [kind for kind in wanted if not picks(kind)]
+    if not wanted:
         raise RefusedError(f"no replacement is known; pass the new CRDs with --crds, or {_NOTES}")
-    if wanted[0][::2] != old[::2]:
+    if wanted[0].group_kind != old.group_kind:
         raise RefusedError(f"{wanted[0]} replaces it, which is another object; {_NOTES}")
-    installed = [each for each in definitions if each.is_installed]
+    installed = [definition for definition in definitions if definition.is_installed]
     for kind in wanted:
-        if all(kind.version in each.crd.served for each in installed):
+        if all(kind.version in definition.crd.served for definition in installed):
             return kind
-    lacking = next(each for each in installed if wanted[0].version not in each.crd.served)
+    lacking = next(
+        definition for definition in installed if wanted[0].version not in definition.crd.served
+    )
     release = vendors.first_serving(old, wanted[0]) or "a release that serves both versions"
     raise RefusedError(
         f"the CRD in {lacking.origin or 'the cluster'} does not serve {wanted[0].version}; "
@@ -119,9 +129,9 @@ def _replacement(
 def _is_linked(definitions: list[Definition], old: str, new: str) -> bool:
     reached = {old}
     for _ in definitions:
-        for each in definitions:
-            if not (each.crd.has_webhook or reached.isdisjoint(each.schemas)):
-                reached |= each.schemas.keys()
+        for definition in definitions:
+            if not (definition.crd.has_webhook or reached.isdisjoint(definition.schemas)):
+                reached |= definition.schemas.keys()
     return new in reached
 
 
@@ -129,7 +139,8 @@ def _convert(hops: list[_Hop], item: Cursor, old: Kind) -> list[Edit]:
     edits: list[Edit] = []
     for old_schema, new_schema in hops:
         value = applied(item.value, edits)
-        before, after = old_schema.judge(value) if old_schema else None, new_schema.judge(value)
+        before = old_schema.judge(value) if old_schema else None
+        after = new_schema.judge(value)
         defaults = before.defaults.items() if before else ()
         if written := [Set(path, v) for path, v in defaults if after.defaults.get(path) != v]:
             # The default of a field that is gone means nothing any more.

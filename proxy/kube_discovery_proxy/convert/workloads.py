@@ -33,7 +33,8 @@ def convert(item: Cursor, old: Kind) -> list[Edit]:
 
 def _from_template(item: Cursor) -> list[Edit]:
     """Write out the selector and the labels that these versions took from the pods'."""
-    labels, selector = item["spec.template.metadata.labels"], item["spec.selector"]
+    labels = item["spec.template.metadata.labels"]
+    selector = item["spec.selector"]
     if not (selector or labels.value):
         raise selector.refuse("is required in apps/v1, and the pods have no label to make it from")
     edits = [] if selector else labels.copy(selector["matchLabels"])

@@ -11,9 +11,9 @@ def notes(
     upgrade: Upgrade, in_use: Collection[GroupKind], with_rules: Collection[Kind]
 ) -> Iterator[Note]:
     """Say which CRDs were found, and what they leave unchecked."""
-    if names := sorted(each.crd.name for each in upgrade.targets):
+    if names := sorted(definition.crd.name for definition in upgrade.targets):
         yield Note(f"The new CRDs are {', '.join(names)}.")
-    given = {each.crd.spec.group for each in upgrade.targets}
+    given = {definition.crd.spec.group for definition in upgrade.targets}
     absent = {str(kind) for kind in in_use if kind.group in given and not upgrade.target(*kind)}
     if absent:
         yield Note(

@@ -94,7 +94,7 @@ def is_removed(view: PolicyView, kind: Kind) -> bool:
 
 def is_orphan(view: PolicyView, kind: Kind) -> bool:
     """Whether a custom resource is served in no version, as when its CRD has been deleted."""
-    versions = (kind._replace(version=each.name) for each in view.catalog.get(kind.group, ()))
+    versions = (kind._replace(version=version.name) for version in view.catalog.get(kind.group, ()))
     return lifecycle.is_custom(kind.group) and not any(map(view.serves, versions))
 
 

@@ -15,20 +15,28 @@ class _Matcher(difflib.SequenceMatcher[bytes]):
 
     def __init__(self, old: list[bytes], new: list[bytes]) -> None:
         super().__init__(None, (), ())
-        self._old, self._new = old, new
+        self._old = old
+        self._new = new
 
     def get_matching_blocks(self) -> list[difflib.Match]:
-        old, new, blocks, i, j = self._old, self._new, [], 0, 0
+        old = self._old
+        new = self._new
+        blocks = []
+        i = 0
+        j = 0
         while i < len(old) and j < len(new):
             size = 0
-            while old[i + size : i + size + 1] == new[j + size : j + size + 1] != []:
+            most = min(len(old) - i, len(new) - j)
+            while size < most and old[i + size] == new[j + size]:
                 size += 1
-            blocks += [difflib.Match(i, j, size)] * bool(size)
+            if size:
+                blocks.append(difflib.Match(i, j, size))
             i, j = self._next_match(i + size, j + size)
         return [*blocks, difflib.Match(len(old), len(new), 0)]
 
     def _next_match(self, i: int, j: int) -> tuple[int, int]:
-        in_old, in_new = dict[tuple[bytes, ...], int](), dict[tuple[bytes, ...], int]()
+        in_old = dict[tuple[bytes, ...], int]()
+        in_new = dict[tuple[bytes, ...], int]()
         for step in range(max(len(self._old) - i, len(self._new) - j)):
             old, new = (
                 tuple(t[at + step : at + step + _RUN]) for t, at in ((self._old, i), (self._new, j))
@@ -46,7 +54,8 @@ def unified(file: Path, old: bytes, new: bytes) -> Iterator[bytes]:
     before, after = (re.findall(rb"[^\n]*\n|[^\n]+", data) for data in (old, new))
     yield b"--- %b\n+++ %b\n" % (_quoted(b"a/" + name), _quoted(b"b/" + name))
     for hunk in _Matcher(before, after).get_grouped_opcodes():
-        (_, i, _, j, _), (_, _, i_end, _, j_end) = hunk[0], hunk[-1]
+        (_, i, _, j, _) = hunk[0]
+        (_, _, i_end, _, j_end) = hunk[-1]
         yield b"@@ -%d,%d +%d,%d @@\n" % (i + 1, i_end - i, j + 1, j_end - j)
         for tag, i, i_end, j, j_end in hunk:
             lines = [(b" " if tag == "equal" else b"-") + line for line in before[i:i_end]]

@@ -46,7 +46,9 @@ class Fixes:
 class FileFixer:
     def __init__(self, reader: FileReader, goal: Goal, names: Sequence[str]) -> None:
         self.result = Fixes()
-        self._reader, self._goal, self._names = reader, goal, names
+        self._reader = reader
+        self._goal = goal
+        self._names = names
         self._roots = [Path(name).resolve() for name in names if name != "-"]
         self.trees = walk.work_trees(filter(os.path.exists, self._roots))
         # What each file held when it was first read. All that is decided rests on that.
@@ -69,7 +71,9 @@ class FileFixer:
             left = self._mentions_left()
             holds = holding.of_mentions(left)
             chart_holds = holding.merged(holds, self._overlays.chart_holds)
-            in_charts = {each.source for render in reader.renders for each in render.found}
+            in_charts = {
+                occurrence.source for render in reader.renders for occurrence in render.found
+            }
             changes = self.result.changes
             if not any(
                 holding.catches(chart_holds if f in in_charts else holds, c) for f, c in changes
@@ -77,27 +81,37 @@ class FileFixer:
                 break
             self._goal = replace(self._goal, holds=holding.merged(self._goal.holds, holds))
             self._chart_holds = holding.merged(self._chart_holds, chart_holds)
-        for each in left:
-            why = _UNPROVEN if _is_template(Path(each.source).resolve()) else _BY_HAND
-            self._note(each.source, [_unseen(each).refused(why)])
+        for use in left:
+            why = _UNPROVEN if _is_template(Path(use.source).resolve()) else _BY_HAND
+            self._note(use.source, [_unseen(use).refused(why)])
 
     def _mentions_left(self) -> list[Occurrence]:
         """Find the mentions that block, in the files as they are to become."""
-        reader, left = self._reader, list[Occurrence]()
-        found = (each for each in reader.found if each.mention and self._goal.picks(each.kind))
-        for source, group in groupby(found, lambda each: each.source):
+        reader = self._reader
+        left = list[Occurrence]()
+        found = (
+            occurrence
+            for occurrence in reader.found
+            if occurrence.mention and self._goal.picks(occurrence.kind)
+        )
+        for source, group in groupby(found, lambda occurrence: occurrence.source):
             rewrite = self.result.rewrites.get(Path(source).resolve())
             left += reader.mentions_in(rewrite.new, source) if rewrite else group
-        blocking = (each for each in left if each.mention and each.mention.role is not Role.PROSE)
-        return [each for each in blocking if self._goal.picks(each.kind)]
+        blocking = (
+            occurrence
+            for occurrence in left
+            if occurrence.mention and occurrence.mention.role is not Role.PROSE
+        )
+        return [occurrence for occurrence in blocking if self._goal.picks(occurrence.kind)]
 
     def _files(self) -> None:
-        reader, uses = self._reader, self._overlays
-        in_charts = {each.source for render in reader.renders for each in render.found}
+        reader = self._reader
+        uses = self._overlays
+        in_charts = {occurrence.source for render in reader.renders for occurrence in render.found}
         found: defaultdict[Path, list[Occurrence]] = defaultdict(list)
-        for each in reader.found:
-            if self._goal.picks(each.kind) and not each.mention and each.source not in in_charts:
-                found[Path(each.source).resolve()].append(each)
+        for use in reader.found:
+            if self._goal.picks(use.kind) and not use.mention and use.source not in in_charts:
+                found[Path(use.source).resolve()].append(use)
         if not found:
             return
         around = walk.files_in(self.trees, kustomization.NAMES.__contains__)
@@ -117,7 +131,7 @@ class FileFixer:
             self._file(file, pointing.get(file, []), found[file])
 
     def _file(self, file: Path, pointing: list[Change], found: list[Occurrence]) -> None:
-        changes = [_unseen(each) for each in found]
+        changes = [_unseen(occurrence) for occurrence in found]
         try:
             changes, old, new = self._rewritten(file, pointing)
             changes = self._kept(file, Rewrite(old, new), changes)
@@ -125,16 +139,18 @@ class FileFixer:
             changes = [change.refused(error) for change in changes]
         # Whatever `scan` has found is either mended or refused.
         left = Counter(change.old for change in changes)
-        for each in found:
-            left[each.kind] -= 1
-            changes += [_unseen(each)] * (left[each.kind] < 0)
+        for use in found:
+            left[use.kind] -= 1
+            if left[use.kind] < 0:
+                changes.append(_unseen(use))
         self._note(found[0].source if found else os.path.relpath(file), changes)
 
     def _rewritten(self, file: Path, pointing: list[Change]) -> tuple[list[Change], bytes, bytes]:
         if _is_template(file):
             raise RefusedError("it is a template, and no render of its chart could prove an edit")
         try:
-            text = Text.of(old := self._read(file))
+            old = self._read(file)
+            text = Text.of(old)
             changes = [
                 *converting.of_text(text, self._goal, partial(self._object, file)),
                 *pointing,
@@ -143,7 +159,8 @@ class FileFixer:
             raise RefusedError("the file cannot be read as a whole") from None
         except yaml.YAMLError as error:
             raise RefusedError(yamltext.explain(error, "it", MAX_DEPTH)) from None
-        if not (edits := converting.by_document(changes)):
+        edits = converting.by_document(changes)
+        if not edits:
             return changes, old, old
         if any(Cursor(root.value)["sops.mac"] for root in text.roots):
             raise RefusedError(
@@ -157,7 +174,8 @@ class FileFixer:
         return changes, old, text.encoded(_with_schemas(new, changes))
 
     def _object(self, file: Path, item: Object) -> Change | None:
-        uses, key = self._overlays, overlays.key_of(file, item)
+        uses = self._overlays
+        key = overlays.key_of(file, item)
         if file in uses.kustomizations.patch_files:
             return None
         change = self._change_of(file, item)
@@ -176,7 +194,9 @@ class FileFixer:
         chart, _, rendered, found = render
         goal = replace(self._goal, holds=self._chart_holds)
         lines = {
-            (each.source, each.kind): each.line for each in found if self._goal.picks(each.kind)
+            (occurrence.source, occurrence.kind): occurrence.line
+            for occurrence in found
+            if self._goal.picks(occurrence.kind)
         }
         sources = {source for source, _ in lines}
         names = [name for name in rendered if str(chart / name) in sources]
@@ -184,7 +204,9 @@ class FileFixer:
             file = chart / name
             if rewrite:
                 changes = self._kept(file.resolve(), rewrite, changes)
-            changes = changes or [_unseen(each) for each in found if each.source == str(file)]
+            changes = changes or [
+                _unseen(occurrence) for occurrence in found if occurrence.source == str(file)
+            ]
             self._note(
                 str(file), [c._replace(line=lines.get((str(file), c.old), 0)) for c in changes]
             )
@@ -201,7 +223,9 @@ class FileFixer:
     def _check_writable(self, file: Path) -> None:
         if not self._may_write(file):
             raise RefusedError(_OUTSIDE)
-        if not self._is_stdin(file) and (why := writing.obstacle(file)):
+        if self._is_stdin(file):
+            return
+        if why := writing.obstacle(file):
             raise RefusedError(f"it cannot be written: {why}")
 
     def _note(self, source: str, changes: list[Change]) -> None:
@@ -226,8 +250,8 @@ class FileFixer:
 
 
 def _is_template(file: Path) -> bool:
-    folders = (each for each in file.parents if each.name == "templates")
-    return any((each.parent / "Chart.yaml").exists() for each in folders)
+    folders = (folder for folder in file.parents if folder.name == "templates")
+    return any((folder.parent / "Chart.yaml").exists() for folder in folders)
 
 
 def _with_schemas(text: str, changes: list[Change]) -> str:

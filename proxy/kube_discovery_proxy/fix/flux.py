@@ -15,17 +15,18 @@ class FluxScope:
     """The files that Flux prunes. It reads the work trees only once it is asked."""
 
     def __init__(self, trees: list[Path], kustomizations: Kustomizations) -> None:
-        self._trees, self._kustomizations = trees, kustomizations
+        self._trees = trees
+        self._kustomizations = kustomizations
 
     def prunes(self, file: Path, item: Object) -> bool:
-        """An object that Flux has built or applied has its label. For others, its paths tell."""
+        """Tell whether Flux prunes an object, by Flux's label on it or else by its file's path."""
         if item.place["metadata.labels"].child(f"{GROUP}/name"):
             return True
         return not self._places.isdisjoint((file, *file.parents))
 
     @cached_property
     def _places(self) -> set[Path]:
-        folders = {folder for each in self._applying() for folder in self._folders(*each)}
+        folders = {folder for applying in self._applying() for folder in self._folders(*applying)}
         built = (path for folder in folders for path in self._kustomizations.under(folder))
         return folders | {file for path in built for file in self._kustomizations.scope(path)}
 
@@ -41,7 +42,7 @@ class FluxScope:
                     yield file, item.place["spec.path"].text
 
     def _folders(self, file: Path, path: str) -> list[Path]:
-        """A path starts at its repository's root. One that leads nowhere here may mean any file."""
-        roots = [each for each in file.parents if any(map(each.is_relative_to, self._trees))]
+        """Resolve a path from its repository's root. One that leads nowhere may mean any file."""
+        roots = [folder for folder in file.parents if any(map(folder.is_relative_to, self._trees))]
         found = [(root / path.lstrip("/")).resolve() for root in roots]
         return [folder for folder in found if folder.is_dir()] or self._trees

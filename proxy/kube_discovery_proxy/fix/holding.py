@@ -21,21 +21,24 @@ def hold(kind: Kind, name: str, where: str) -> Holds:
 def of_mentions(found: Iterable[Occurrence]) -> Holds:
     return merged(
         *(
-            hold(each.kind, each.mention.name, f"{each.source}:{each.line}")
-            for each in found
-            if each.mention and each.mention.role is Role.SELECTS
+            hold(occurrence.kind, occurrence.mention.name, f"{occurrence.source}:{occurrence.line}")
+            for occurrence in found
+            if occurrence.mention and occurrence.mention.role is Role.SELECTS
         )
     )
 
 
 def merged(*several: Holds) -> Holds:
     holds: dict[Kind, list[tuple[Selector, str]]] = {}
-    for kind, own in (item for each in several for item in each.items()):
+    for kind, own in (item for holds_of_one in several for item in holds_of_one.items()):
         holds.setdefault(kind, []).extend(own)
     return holds
 
 
 def catches(holds: Holds, change: Change) -> bool:
     """Whether a change converts an object that is to be held back."""
-    name, is_converted = change.title.rpartition("/")[2], change.new and not change.is_reference
-    return bool(is_converted) and any(each.may_name(name) for each, _ in holds.get(change.old, ()))
+    name = change.title.rpartition("/")[2]
+    is_converted = change.new and not change.is_reference
+    return bool(is_converted) and any(
+        selector.may_name(name) for selector, _ in holds.get(change.old, ())
+    )

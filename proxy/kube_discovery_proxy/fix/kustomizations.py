@@ -42,11 +42,11 @@ class Kustomizations:
         return Cursor(roots[0].value if roots else None)
 
     def naming(self, file: Path) -> list[Path]:
-        """The kustomizations that take this file directly."""
+        """Give the kustomizations that take this file directly."""
         return [self._by_folder[folder] for folder in self._includers[file]]
 
     def under(self, folder: Path) -> Iterator[Path]:
-        """The kustomizations in this folder, at any depth."""
+        """Give the kustomizations in this folder, at any depth."""
         return (path for path in self._by_folder.values() if path.is_relative_to(folder))
 
     def built_from(self, folder: Path) -> list[Path]:
@@ -54,15 +54,17 @@ class Kustomizations:
         if folder in self._by_folder:
             return self.scope(self._by_folder[folder])
         files = list(files_in([folder], lambda name: name.endswith((".yaml", ".yml", ".json"))))
-        inner = (each for file in files if file in self for each in self.scope(file))
+        inner = (path for file in files if file in self for path in self.scope(file))
         return sorted({*files, *inner})
 
     def scope(self, path: Path) -> list[Path]:
-        """The files whose objects it can patch. Those of a component are its includers'."""
+        """Find the files whose objects it can patch. Those of a component are its includers'."""
         is_component = self.settings(path)["kind"].text == "Component"
-        seen, stack = set(), list(self._includers[path.parent]) if is_component else [path.parent]
+        seen = set()
+        stack = list(self._includers[path.parent]) if is_component else [path.parent]
         while stack:
-            if (each := stack.pop()) not in seen:
+            each = stack.pop()
+            if each not in seen:
                 seen.add(each)
                 stack += self._inputs.get(each, ())
         return sorted(seen - self._inputs.keys())

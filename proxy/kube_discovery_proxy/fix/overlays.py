@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from kube_discovery_proxy.apis.names import Kind, api_version
+from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.convert import patches
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.fix import holding
@@ -102,7 +102,9 @@ class Overlays:
         self.kustomizations = Kustomizations(read)
         # The objects that get a selector from the kustomization that names their file.
         self.labelled: set[Key] = set()
-        self._goal, self._read, self._may_write = goal, read, may_write
+        self._goal = goal
+        self._read = read
+        self._may_write = may_write
         self._change_of = change_of
         self._uses: list[_PatchUse] = []
         self._text = self.kustomizations.text
@@ -119,8 +121,8 @@ class Overlays:
                 for settings, built in pointers.builds_of(item):
                     folder = None if built is None else self._folder(path, built)
                     scope = self.kustomizations.built_from(folder) if folder else found
-                    for each in settings["components"]:
-                        components[((folder or path.parent) / each.text).resolve()] += scope
+                    for component in settings["components"]:
+                        components[((folder or path.parent) / component.text).resolve()] += scope
                     for patch in pointers.patches_in(settings):
                         if built is None:
                             self._add_chart_patch(path, item.document, patch)
@@ -148,7 +150,8 @@ class Overlays:
         while True:
             for use in movable:
                 use.problem = use.problem or self._held_back(use, staying)
-            if not (failed := [use for use in movable if use.problem]):
+            failed = [use for use in movable if use.problem]
+            if not failed:
                 return
             for use in failed:
                 staying |= dict.fromkeys(use.shared, use.where)
@@ -200,7 +203,8 @@ class Overlays:
 
     def _overlay(self, path: Path, also: list[Path], found: list[Path]) -> None:
         """Match a kustomization's patches. Flux or Argo CD may `also` add it as a component."""
-        settings, scope = self.kustomizations.settings(path), self.kustomizations.scope(path)
+        settings = self.kustomizations.settings(path)
+        scope = self.kustomizations.scope(path)
         scope = sorted({*scope, *also})
         # A component that nothing here includes may be meant for anything.
         is_whole = bool(scope) or settings["kind"].text != "Component"
@@ -235,7 +239,8 @@ class Overlays:
         inner = self._text(home) if home else None
         if patch.inline and patch.inline.text:
             inner = or_empty(Text(patch.inline.text))
-        site, uses = _Site(path, document, patch, home, inner), []
+        site = _Site(path, document, patch, home, inner)
+        uses = []
         for selector, bodies in site.parts():
             objects = [
                 old
@@ -263,7 +268,8 @@ class Overlays:
         """Match one selector of a patch, or give None if no old version is involved."""
         path, document, patch, home, _ = site
         named = next(filter(self._goal.picks, selector.old_kinds()), None)
-        if not (kind := objects[0].kind if objects else named):
+        kind = objects[0].kind if objects else named
+        if not kind:
             return None
         place = patch.target.place if patch.target else patch.inline
         line = self._text(path).line(document, place.path) if place else 1
@@ -284,7 +290,7 @@ class Overlays:
         return use
 
     def _string(self, site: _Site, place: Cursor, inner: Text, uses: list[_PatchUse]) -> _PatchUse:
-        """A patch that is written as a string is one value, so all its documents move together."""
+        """Convert a patch. One that is written as a string is one value, and moves as a whole."""
         whole = _PatchUse(
             uses[0].where,
             [old for use in uses for old in use.objects],
@@ -297,10 +303,15 @@ class Overlays:
         except RefusedError as error:
             whole.problem = whole.problem or str(error)
             return whole
-        old, line = whole.objects[0], self._text(site.path).line(site.document, place.path)
+        old = whole.objects[0]
+        line = self._text(site.path).line(site.document, place.path)
         new = self._goal.replacement(old.kind)
-        change = Change(line, old.name, old.kind, new, "", site.document, (edit,), True)
-        whole.changes = [each for each in whole.changes if each[1].edits] + [(site.path, change)]
+        change = Change(
+            line, old.name, old.kind, new, "", site.document, (edit,), is_reference=True
+        )
+        whole.changes = [change for change in whole.changes if change[1].edits] + [
+            (site.path, change)
+        ]
         return whole
 
     def _moved(
@@ -315,9 +326,10 @@ class Overlays:
             patches.check(patch.fields, fragile)
             edits = {n: patches.moved(body, old.kind, new, fragile) for n, body in bodies}
             results.append((new, edits, patch.target.moved_to(new) if patch.target else []))
-        if any(result[1:] != results[0][1:] for result in results):
+        new, edits, retargeted = results[0]
+        if any((own, target) != (edits, retargeted) for _, own, target in results):
             raise RefusedError("it applies to kinds that move apart; split it")
-        return results[0][:2]
+        return new, edits
 
     def _check_target(self, selector: Selector, change: Change, scope: list[Path] | None) -> None:
         """Refuse a target with no name that would catch other objects in its new version."""
@@ -342,7 +354,8 @@ class Overlays:
             ):
                 return []
         for item in (item for item in self._text(file).objects if self._goal.picks(item.kind)):
-            key, change = key_of(file, item), self._change_of(file, item)
+            key = key_of(file, item)
+            change = self._change_of(file, item)
             if item.ignored or not (change.new and self._may_write(file)):
                 self.held[key] = change.reason
             found.append(_Old(key, item.kind, item.name, without_labels(change, item) != change))
@@ -355,7 +368,7 @@ def _changes_to_body(
     if site.home and site.inner:
         for number, body in bodies:
             own = tuple(edits.get(number, ()))
-            if own or body["apiVersion"].text == api_version(*change.old[:2]):
+            if own or body["apiVersion"].text == change.old.api_version:
                 line = site.inner.line(number, ("apiVersion",))
                 yield site.home, change._replace(line=line, document=number, edits=own)
     elif site.inner and not site.patch.target:  # a string, which is edited as a whole

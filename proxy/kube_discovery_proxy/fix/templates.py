@@ -56,7 +56,7 @@ def fix_all(
         except RefusedError as error:
             yield name, [change.refused(error) for change in changes], None
     proven = (
-        _proven(render, {name: draft[1:] for name, draft in drafts.items()}, goal)
+        _proven(render, {name: (text, meant) for name, (_, text, meant) in drafts.items()}, goal)
         if drafts
         else set()
     )
@@ -65,7 +65,7 @@ def fix_all(
         changes = [converting.unless_deleted(change, goal, "Helm") for change in changes]
         why = next((c.reason for c in changes if not c.new), "") if name in proven else why
         if why:
-            yield name, [each.refused(why) for each in changes], None
+            yield name, [change.refused(why) for change in changes], None
         else:
             yield name, changes, Rewrite(sources[name], content)
 
@@ -128,7 +128,7 @@ def _check_branches(masked: Text, change: Change) -> None:
     keys = (
         [key.value for key, _ in node.entries()] for node in mappings if type(node.value) is dict
     )
-    if any(len(each) != len(set(each)) for each in keys):
+    if any(len(key) != len(set(key)) for key in keys):
         raise RefusedError("it has a field twice, in two branches; rewrite it by hand")
 
 
@@ -136,7 +136,8 @@ def _proven(
     render: ChartRender, drafts: dict[str, tuple[bytes, list[Any]]], goal: Goal
 ) -> set[str]:
     with tempfile.TemporaryDirectory(prefix=f"{NAME}-") as scratch:
-        chart, values = render.chart.absolute(), render.values
+        chart = render.chart.absolute()
+        values = render.values
         values = values and values._replace(files=tuple(str(chart / name) for name in values.files))
         try:
             copy = helm.copied(chart, Path(scratch, "chart"))

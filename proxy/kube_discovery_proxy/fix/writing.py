@@ -22,7 +22,8 @@ from kube_discovery_proxy.manifests.walk import files_in
 from kube_discovery_proxy.system import signals
 from kube_discovery_proxy.system.files import write_atomically
 
-JOURNAL, _DRAFT = f".{NAME}-journal", f".{NAME}-draft-"
+JOURNAL = f".{NAME}-journal"
+_DRAFT = f".{NAME}-draft-"
 
 
 class Rewrite(NamedTuple):
@@ -48,7 +49,8 @@ def replace_all(rewrites: Mapping[Path, Rewrite]) -> None:
     if not rewrites:
         return
     file = min(rewrites)
-    journal, done = file.with_name(JOURNAL), list[Path]()
+    journal = file.with_name(JOURNAL)
+    done = list[Path]()
     hashes = {os.path.relpath(f, journal.parent): _hash(r.old) for f, r in rewrites.items()}
     with signals.held():
         try:
@@ -62,7 +64,7 @@ def replace_all(rewrites: Mapping[Path, Rewrite]) -> None:
                 _draft_of(file).replace(file)
                 done.append(file)
         except OSError as error:
-            _undo({each: rewrites[each] for each in done}, error)
+            _undo({entry: rewrites[entry] for entry in done}, error)
             _remove([journal, *map(_draft_of, rewrites)])
             raise UserError(
                 f"cannot write {os.path.relpath(file)}: {error.strerror}; "
@@ -75,7 +77,7 @@ def finish_killed_run(folders: Iterable[Path], *, write: bool) -> int:
     """Complete the change that a killed run has left under these folders. Gives how many files."""
     left = [(folder, path) for folder in folders for path in files_in([folder], _is_ours)]
     finished = 0
-    for folder, journal in (each for each in left if each[1].name == JOURNAL):
+    for folder, journal in (entry for entry in left if entry[1].name == JOURNAL):
         if not write:
             raise UserError(
                 f"{journal} shows that a run was killed halfway; run this with --write to finish it"
@@ -116,7 +118,7 @@ def _unfinished(journal: Path, folder: Path) -> list[Path]:
 
 
 def _is_own(draft: Path, journal: Path) -> bool:
-    """A journal that came with a checkout is not private, as ours are."""
+    """Tell whether a run of ours left these. A journal from a checkout is not private."""
     return journal.stat().st_mode & 0o077 == 0 and not draft.is_symlink()
 
 
@@ -126,7 +128,8 @@ def _undo(done: Mapping[Path, Rewrite], cause: OSError) -> None:
         try:
             if file.read_bytes() == new:
                 _write_draft(file, new)
-                _write_draft(file, old, back := _draft_of(file, "old-"))
+                back = _draft_of(file, "old-")
+                _write_draft(file, old, back)
                 back.replace(file)
         except OSError as error:
             raise UserError(
@@ -136,13 +139,15 @@ def _undo(done: Mapping[Path, Rewrite], cause: OSError) -> None:
 
 
 def _write_draft(file: Path, content: bytes, draft: Path | None = None) -> None:
-    status, draft = file.stat(), draft or _draft_of(file)
+    status = file.stat()
+    draft = draft or _draft_of(file)
     draft.unlink(missing_ok=True)
     with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
         stream.write(content)
         stream.flush()
         os.fsync(stream.fileno())
-    if ((own := draft.stat()).st_uid, own.st_gid) != (status.st_uid, status.st_gid):
+    own = draft.stat()
+    if (own.st_uid, own.st_gid) != (status.st_uid, status.st_gid):
         os.chown(draft, status.st_uid, status.st_gid)
     shutil.copystat(file, draft)
     os.utime(draft)

@@ -221,10 +221,13 @@ class Application(_Base):
 
     @property
     def renderer(self) -> Renderer:
-        return max((state.renderer for state in self.sources()), key=lambda each: each.value)
+        return max(
+            (state.renderer for state in self.sources()), key=lambda renderer: renderer.value
+        )
 
     def sources(self) -> Iterator[SourceState]:
-        status, several = self.status, self.spec.sources
+        status = self.status
+        several = self.spec.sources
         sources = several or [self.spec.source]
         synced = status.sync if status.sync.status == "Synced" else self._last_sync
         types = status.source_types if several else [status.source_type]
@@ -240,25 +243,30 @@ class Application(_Base):
         return _objects(self.status.resources or [])
 
     def last_synced(self) -> Iterator[ObjectName]:
-        """What the last sync applied or failed to apply, and the status does not know better.
+        """Name what the last sync applied or failed to apply, and the status lacks.
 
         A change of version alone starts no sync, so this result can be older than the manifests.
         Only it shows hooks that have gone, and the manifests' versions while a comparison fails.
         """
-        synced = [each for each in self._last_sync.resources or () if each.status != "Pruned"]
+        synced = [
+            resource for resource in self._last_sync.resources or () if resource.status != "Pruned"
+        ]
         if synced and not self.error:
             listed = {
-                (each.kind, each.namespace, each.name) for each in self.status.resources or ()
+                (resource.kind, resource.namespace, resource.name)
+                for resource in self.status.resources or ()
             }
             # A live hook with a generated name is listed as it is watched, not as it is written.
             # And a sync result gives a namespace to an object that has none.
             synced = [
-                each
-                for each in synced
-                if each.hook_type
+                resource
+                for resource in synced
+                if resource.hook_type
                 or (
-                    each.status != "Synced"
-                    and listed.isdisjoint((each.kind, n, each.name) for n in (each.namespace, ""))
+                    resource.status != "Synced"
+                    and listed.isdisjoint(
+                        (resource.kind, n, resource.name) for n in (resource.namespace, "")
+                    )
                 )
             ]
         return _objects(synced)
@@ -273,7 +281,7 @@ def _objects(resources: list[ArgoResource]) -> Iterator[ObjectName]:
 
 
 def _one_each(values: list[str] | None, sources: list[ApplicationSource]) -> list[str]:
-    """A status with another number of entries is about an older list of sources."""
+    """Give one value for each source. A status with another number of them is outdated."""
     return values if values and len(values) == len(sources) else [""] * len(sources)
 
 
@@ -346,7 +354,8 @@ class HelmRelease(_Flux):
     @property
     def release(self) -> tuple[str, str]:
         """The namespace and the name of its Helm release."""
-        spec, own = self.spec, self.metadata
+        spec = self.spec
+        own = self.metadata
         name = spec.release_name or "-".join(filter(None, (spec.target_namespace, own.name)))
         if len(name) > _MAX_RELEASE_NAME:  # as helm-controller shortens it
             name = f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"

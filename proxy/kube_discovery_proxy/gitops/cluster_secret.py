@@ -43,7 +43,7 @@ class Secret(msgspec.Struct):
     @property
     def destination(self) -> Destination:
         data = self.data or _Data()
-        server, name = ((each or b"").decode(errors="replace") for each in (data.server, data.name))
+        server, name = ((text or b"").decode(errors="replace") for text in (data.server, data.name))
         return Destination(server.rstrip("/"), name)
 
     @property
@@ -52,11 +52,11 @@ class Secret(msgspec.Struct):
         return clip(self.destination.name or without_passwords(self.destination.server))
 
     def is_named_by(self, globs: tuple[str, ...]) -> bool:
-        """The local cluster is never a remote one, though it may have a Secret."""
+        """Tell whether these globs name it. They never name the local cluster."""
         return (
             self.is_cluster
             and self.destination.server != LOCAL_SERVER
-            and any(fnmatchcase(each, glob) for glob in globs for each in self.destination if each)
+            and any(fnmatchcase(text, glob) for glob in globs for text in self.destination if text)
         )
 
 
@@ -104,7 +104,8 @@ class RemoteCluster:
 
     def routed(self, proxy_url: str, authority: bytes) -> bytes:
         """Change the config to reach the cluster through a proxy with this authority."""
-        config, tls = json.loads(self.config or b"{}"), dict[str, Any]()
+        config = json.loads(self.config or b"{}")
+        tls = dict[str, Any]()
         for key in list(config):
             # The apiserver forgives a space after a token, and HTTP/2 proper does not.
             if key.lower() == "bearertoken" and config[key]:
@@ -121,7 +122,8 @@ class RemoteCluster:
 
         Raises ValueError if it was not made from this Secret as it is now stored.
         """
-        sent, stored = json.loads(config), json.loads(self.config or b"{}", object_hook=_folded)
+        sent = json.loads(config)
+        stored = json.loads(self.config or b"{}", object_hook=_folded)
         if sent.pop("proxyUrl", None) != proxy_url:
             raise ValueError("it has another proxyUrl")
         tls = sent["tlsClientConfig"] | {"insecure": self.insecure}

@@ -70,7 +70,8 @@ class Dependents:
 
     def put(self, application: AnyApplication, destination: Destination | None = None) -> bool:
         """Take in an application's latest state, and say whether that changes anything."""
-        title, uid = application.title, application.metadata.uid
+        title = application.title
+        uid = application.metadata.uid
         before = self._summaries.get(title)
         compared_before = before is not None and before.uid == uid and not before.error
         objects = chain(application.objects(), application.last_synced())
@@ -90,7 +91,7 @@ class Dependents:
         return True
 
     def remove(self, title: str) -> None:
-        """What it used stays kept: a controller may still have to delete those objects."""
+        """Forget an application. Its versions stay kept, since its objects may yet be deleted."""
         if summary := self._summaries.pop(title, None):
             del self._destined[summary.destination][title]
 
@@ -118,7 +119,9 @@ class Dependents:
 
     def _destinations(self, cluster: ClusterNames) -> Iterator[Destination]:
         # A name that nothing resolves may be this cluster's, and to keep too much is harmless.
-        return (each for each in self._destined if cluster.holds(each) is not False)
+        return (
+            destination for destination in self._destined if cluster.holds(destination) is not False
+        )
 
 
 @lru_cache(1024)

@@ -23,7 +23,7 @@ class ClusterNames:
 
     @classmethod
     def local(cls, url: str) -> Self:
-        """The cluster that holds the Applications."""
+        """Name the cluster that holds the Applications."""
         return cls((url, LOCAL_SERVER, f"{LOCAL_SERVER}.cluster.local"), frozenset({LOCAL_NAME}))
 
     @property
@@ -49,5 +49,5 @@ class ClusterNames:
 
 
 def _address(server: str) -> str:
-    """A query is how people register one cluster several times, with other credentials."""
+    """Normalize a server's URL. With a query, people register one cluster several times."""
     return server.lower().partition("?")[0].rstrip("/").removesuffix(":443")

@@ -36,7 +36,7 @@ def matches(glob: str, text: str) -> bool:
 def without(glob: str, text: str) -> list[str]:
     """Make globs that together match all that this one does, except for that very text."""
     return list(
-        dict.fromkeys(_spell(each) for plain in _parse(glob) for each in _less(plain, text))
+        dict.fromkeys(_spell(rest) for plain in _parse(glob) for rest in _less(plain, text))
     )
 
 
@@ -128,7 +128,10 @@ def _spell(plain: _Plain) -> str:
             return "?" if step else "*"
         # A dash in second place would make a range.
         listed = "".join(map(escaped, sorted(step.listed - {"-"})))
-        listed += ("\\-" if listed else "-") * ("-" in step.listed)
-        return f"[{'!' * step.negated}{listed}]" if step.negated or len(step.listed) > 1 else listed
+        if "-" in step.listed:
+            listed += "\\-" if listed else "-"
+        if step.negated:
+            return f"[!{listed}]"
+        return f"[{listed}]" if len(step.listed) > 1 else listed
 
     return "".join(map(spelled, plain))

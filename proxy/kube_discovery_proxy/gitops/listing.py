@@ -64,12 +64,11 @@ async def list_type(
     """
     name = f"{kind.resource}.{kind.group}"
     try:
-        if not (version := await lists.version_with(upstream, kind.group, kind.resource)):
+        version = await lists.version_with(upstream, kind.group, kind.resource)
+        if not version:
             return Listing()
-        listing, expected = (
-            Listing(lists.path_of(kind.group, version, kind.resource, namespace)),
-            True,
-        )
+        listing = Listing(lists.path_of(kind.group, version, kind.resource, namespace))
+        expected = True
         async for page in lists.pages(upstream, listing.path):
             listing.resource_version = listing.resource_version or page.metadata.version
             take(
@@ -80,17 +79,17 @@ async def list_type(
     except (GoneError, UpstreamError) as error:
         if isinstance(error, GoneError) and not expected:
             return Listing()
-        message, remedy = (
-            f"Could not list {name}: {error}.",
-            "Try again once the apiserver answers.",
-        )
+        message = f"Could not list {name}: {error}."
+        remedy = "Try again once the apiserver answers."
         return Listing(
             gaps=[Gap(Source.APPLICATIONS, GapCause.FAILED, message, remedy)], complete=False
         )
     except ForbiddenError:
         where = f"in namespace {namespace}" if namespace else "across the cluster"
-        message, listing = f"Not allowed to list {name} {where}", Listing(complete=False)
-        if not namespace and (home := upstream.endpoint.namespace):
+        message = f"Not allowed to list {name} {where}"
+        listing = Listing(complete=False)
+        home = upstream.endpoint.namespace
+        if home and not namespace:
             listing = await list_type(upstream, kind, take, home, expected=expected)
             message += f", so only namespace {home} was tried"
         remedy = (

@@ -27,8 +27,8 @@ def aliased(text: str, apiserver: str, proxy: str) -> str:
     with suppress(yaml.YAMLError):
         root = next(yamltext.nodes(text.encode()), None)
         rules = root.value if isinstance(root, SequenceNode) else ()
-        lists = {id(each): each for rule in rules for each in _clusters(rule, set())}
-        if root and sum(_alias(each, apiserver, proxy) for each in lists.values()):
+        lists = {id(clusters): clusters for rule in rules for clusters in _clusters(rule, set())}
+        if root and sum(_alias(clusters, apiserver, proxy) for clusters in lists.values()):
             return str(yaml.serialize(root))
     return text
 
@@ -57,6 +57,6 @@ def _alias(clusters: SequenceNode, apiserver: str, proxy: str) -> bool:
         listed.append(proxy)
     else:
         kept = (globs.without(glob, proxy) if glob in hits else [glob] for glob in listed)
-        listed = [glob for each in kept for glob in each] or [_NO_CLUSTER]
+        listed = [glob for globs_left in kept for glob in globs_left] or [_NO_CLUSTER]
     clusters.value = [ScalarNode("tag:yaml.org,2002:str", glob, style='"') for glob in listed]
     return True

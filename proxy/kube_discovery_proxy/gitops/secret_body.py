@@ -8,8 +8,12 @@ import msgspec
 ConfigRewrite = Callable[[bytes], bytes]
 _PROTOBUF = b"k8s\0"
 # The numbers of runtime.Unknown's `raw`, of a Secret's `data`, and of a map entry's two parts.
-_RAW, _DATA, _KEY, _VALUE = 2, 2, 1, 2
-_VARINT, _BYTES = 0, 2
+_RAW = 2
+_DATA = 2
+_KEY = 1
+_VALUE = 2
+_VARINT = 0
+_BYTES = 2
 
 
 def with_config(body: bytes, change: ConfigRewrite) -> bytes:
@@ -48,7 +52,7 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes, bytes]]:
         if tag & 7 not in (_VARINT, _BYTES):
             raise ValueError("a Secret has no field of this type")
         size, start = _read_varint(message, start)
-        end = start + size * (tag & 7 == _BYTES)
+        end = start + size if tag & 7 == _BYTES else start
         yield tag >> 3, message[start:end], message[at:end]
         at = end
 

@@ -11,13 +11,15 @@ class ObjectFilter:
     """The items of a list and the objects of a watch are at depth 2. A lone object is at 1."""
 
     def __init__(self, depth: int, change: Callable[[bytes], bytes]) -> None:
-        self._wanted, self._change = depth, change
+        self._wanted = depth
+        self._change = change
         self._held = bytearray()
         self._read = self._depth = 0
         self._in_string = False
 
     def feed(self, piece: bytes) -> bytes:
-        held, passed = self._held, []
+        held = self._held
+        passed = []
         held += piece
         while (at := self._next_brace()) is not None:
             if held[at] == _OPEN:
@@ -47,7 +49,8 @@ class ObjectFilter:
             if self._in_string:
                 at = held.find(b'"', self._read)
             else:
-                at = found.start() if (found := _OUTSIDE.search(held, self._read)) else -1
+                found = _OUTSIDE.search(held, self._read)
+                at = found.start() if found else -1
             self._read = len(held) if at < 0 else at + 1
             if at < 0:
                 return None

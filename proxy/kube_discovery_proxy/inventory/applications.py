@@ -152,7 +152,7 @@ def _holder(item: AnyApplication) -> Holder:
 def place_of(item: AnyApplication) -> Place:
     if not isinstance(item, Application):
         return Place(application=item.title)
-    urls = dict.fromkeys(each.repo_url for each in item.spec.sources or [item.spec.source])
+    urls = dict.fromkeys(source.repo_url for source in item.spec.sources or [item.spec.source])
     repository = clip(without_passwords(", ".join(urls)))
     return Place(application=item.title, project=item.spec.project, repository=repository)
 

@@ -96,7 +96,9 @@ class FileReader:
         self.stdin = b""
         # Every group that a manifest names.
         self.groups: set[str] = set()
-        self._wanted, self._target, self._allows_empty = wanted, target, allows_empty
+        self._wanted = wanted
+        self._target = target
+        self._allows_empty = allows_empty
         self._miss = partial(self.coverage.miss, Source.FILES)
         self._has_objects = False
         self._unrendered: set[Path] = set()
@@ -160,27 +162,32 @@ class FileReader:
         with suppress(OSError):
             if path.is_file() and path.stat().st_size <= MAX_BYTES:
                 with path.open("rb") as file:
-                    if "\0" not in Text.of(start := file.read(1024)).text:
+                    start = file.read(1024)
+                    if "\0" not in Text.of(start).text:
                         self._understood = set()
                         self._mention(Text.of(start + file.read()), str(path))
 
     def _mention(self, text: Text, source: str) -> None:
-        for each in dict.fromkeys(mentions.find(text, source, self._wanted)):
-            if each.line not in self._understood:
-                name = f"{each.name} (a mention)".lstrip()
-                self._mentions.append(Occurrence(each.kind, name, source, each.line, mention=each))
+        for mention in dict.fromkeys(mentions.find(text, source, self._wanted)):
+            if mention.line not in self._understood:
+                name = f"{mention.name} (a mention)".lstrip()
+                self._mentions.append(
+                    Occurrence(mention.kind, name, source, mention.line, mention=mention)
+                )
 
     def _keep_mentions(self, names: Sequence[str]) -> None:
         """Keep those that no render has shown as an object, and that Git does not ignore."""
-        rendered = {(each.source, each.kind) for render in self.renders for each in render.found}
+        rendered = {
+            (occurrence.source, occurrence.kind)
+            for render in self.renders
+            for occurrence in render.found
+        }
         ignored = walk.ignored_by_git(names) if self._mentions else set()
-        for each in self._mentions:
-            path = Path(each.source)
-            if (each.source, each.kind) not in rendered and ignored.isdisjoint(
-                (path, *path.parents)
-            ):
-                is_prose = each.mention and each.mention.role is Role.PROSE
-                (self.prose if is_prose else self.found).append(each)
+        for use in self._mentions:
+            path = Path(use.source)
+            if (use.source, use.kind) not in rendered and ignored.isdisjoint((path, *path.parents)):
+                is_prose = use.mention and use.mention.role is Role.PROSE
+                (self.prose if is_prose else self.found).append(use)
 
     def _file(self, path: Path) -> None:
         try:
@@ -201,18 +208,14 @@ class FileReader:
                 GapCause.TOO_LARGE, f"{source}: larger than {MAX_BYTES >> 20} MiB", "Split it."
             )
             return
-        text, self._understood = Text.of(data), set()
+        text = Text.of(data)
+        self._understood = set()
         is_pasted = "\u00a0" in text.text and _NO_BREAK_SPACE.search(text.text)
         if is_pasted and quick_look.is_manifest(text.text) and not place:
             self._miss(GapCause.DAMAGED, yamltext.pasted(text.text, source), _MEND)
             return
         try:
-            if is_manifest := quick_look.is_manifest(text.text):
-                self._objects(text, source, place)
-            if source.endswith(kustomization.NAMES):
-                self._kustomization(Path(source), text)
-            elif is_manifest and _MAY_POINT.search(text.text):
-                self._pointers(text, source, place)
+            is_manifest = self._read_yaml(text, source, place)
         except yaml.YAMLError as error:
             if not quiet:
                 message = yamltext.explain(error, source, MAX_DEPTH, text.text)
@@ -226,6 +229,17 @@ class FileReader:
         if is_manifest:
             self.coverage.count(Source.FILES)
             self._has_objects = self._has_objects or quick_look.has_object(text.text)
+
+    def _read_yaml(self, text: Text, source: str, place: Placer | None) -> bool:
+        """Take in a text's objects and what points to them. Tell whether it is a manifest."""
+        is_manifest = quick_look.is_manifest(text.text)
+        if is_manifest:
+            self._objects(text, source, place)
+        if source.endswith(kustomization.NAMES):
+            self._kustomization(Path(source), text)
+        elif is_manifest and _MAY_POINT.search(text.text):
+            self._pointers(text, source, place)
+        return is_manifest
 
     def _objects(self, text: Text, source: str, place: Placer | None) -> None:
         visitor = self._visitor
@@ -253,7 +267,7 @@ class FileReader:
     def _pointers(self, text: Text, source: str, place: Placer | None) -> None:
         for item in (item for item in text.objects if not item.ignored):
             patches = list(pointers.patches_of(item))
-            builds = any(each["components"] for each, _ in pointers.builds_of(item))
+            builds = any(selector["components"] for selector, _ in pointers.builds_of(item))
             if (patches or builds) and not place and Path(source) not in self.patching[-1:]:
                 self.patching.append(Path(source))
             for selector, kind in self._old(
@@ -294,8 +308,11 @@ class FileReader:
         offered = list(chart_values.in_files(self._giving)) if self._charts else []
         for chart, gap in self._charts.items():
             given = (values for path, values in offered if chart_values.is_at(chart, path))
-            sets = {each[1:]: each for each in (*chart_values.beside(chart), *given)}
-            failed = [each.origin for each in sets.values() if self._chart(chart, each)]
+            sets = {
+                values._replace(origin=""): values
+                for values in (*chart_values.beside(chart), *given)
+            }
+            failed = [values.origin for values in sets.values() if self._chart(chart, values)]
             if gap and len(failed) == len(sets):
                 self.coverage.gaps.append(gap)
                 continue
@@ -316,8 +333,11 @@ class FileReader:
             remedy = "Pipe `helm template` with your values into `scan -`."
             return Gap(Source.CHARTS, GapCause.FAILED, message, remedy)
         self.walk.rendered.add(chart)
-        place, before = template_lines.placer(chart), len(self.found)
-        known = {each.source for r in self.renders if r.chart == chart for each in r.found}
+        place = template_lines.placer(chart)
+        before = len(self.found)
+        known = {
+            occurrence.source for r in self.renders if r.chart == chart for occurrence in r.found
+        }
         counted = dict(self.coverage.read)
         for name, documents in rendered.items():
             is_done = str(chart / name) in known or self.walk.passes_over(chart / name)
@@ -326,9 +346,9 @@ class FileReader:
         if values:  # the same templates again
             self.coverage.read = counted
         if found := self.found[before:]:
-            sources = {each.source for each in found}
+            sources = {occurrence.source for occurrence in found}
             self.found[:before] = [
-                each for each in self.found[:before] if each.source not in sources
+                occurrence for occurrence in self.found[:before] if occurrence.source not in sources
             ]
             self.renders.append(ChartRender(chart, values, rendered, found))
         return None

@@ -135,7 +135,9 @@ async def _revisions(
 
 
 def _revision(item: _Stored, wanted: Callable[[Kind], bool], *, in_secret: bool) -> Revision:
-    labels, found, problem = item.metadata.labels, [], ""
+    labels = item.metadata.labels
+    found = []
+    problem = ""
     try:
         record, _ = release_record.unpack(item.data.get("release", ""), in_secret=in_secret)
         for text in (text for text in record.manifests if quick_look.may_hold(text, wanted)):

@@ -27,20 +27,26 @@ async def judged(
 ) -> AsyncIterator[LiveObject]:
     """Judge each object by the schema that this version is to have. One may come twice."""
     crd = installed.crd
-    stored = [crd.storage, *(each for each in crd.stored_before if each in installed.schemas)]
+    stored = [
+        crd.storage,
+        *(version for version in crd.stored_before if version in installed.schemas),
+    ]
     if crd.has_webhook:  # only the apiserver can show an object in another version
-        read_in, stored = [version], stored if version == crd.storage else []
+        read_in = [version]
+        stored = stored if version == crd.storage else []
     else:  # a read in the storage version hides the fields that only an earlier one has
         read_in = stored
-    schemas = {name: Schema(each) for name, each in installed.schemas.items()}
-    for listed_in in (each for each in read_in if each in crd.served):
+    schemas = {name: Schema(root) for name, root in installed.schemas.items()}
+    for listed_in in (version for version in read_in if version in crd.served):
         async for item in custom_objects.whole_items(upstream, crd, listed_in):
-            result, new, old = schema.judge(item), [], []
+            result = schema.judge(item)
+            new = []
+            old = []
             if result.flaws:
                 unknown = (flaw for flaw in result.flaws if flaw.keyword == UNKNOWN)
                 new = [f for f in unknown if not is_default(item, f.path, schemas[listed_in])]
             if result.flaws and listed_in == read_in[0]:
-                invalid = result.beyond(*(schemas[each].judge(item) for each in stored))
+                invalid = result.beyond(*(schemas[version].judge(item) for version in stored))
                 new += (flaw for flaw in invalid if flaw.keyword != UNKNOWN)
                 old = [f for f in result.flaws if f.keyword != UNKNOWN and f not in invalid]
             name = object_name(item["metadata"].get("namespace", ""), item["metadata"]["name"])

@@ -184,7 +184,7 @@ class Upstream:
         raise self.unreadable(target, f"no answer in {READ_SECONDS} s")
 
     async def lines(self, response: Response) -> AsyncIterator[bytes]:
-        """The events of a watch."""
+        """Yield the events of a watch."""
         rest = b""
         while piece := await self.next_piece(response):
             *whole, rest = (rest + piece).split(b"\n")
@@ -200,7 +200,7 @@ class Upstream:
     async def dial(
         self, target: str, headers: Headers, *, as_proxy: bool
     ) -> tuple[Connection, aiohttp.ClientRequest, Credential]:
-        """A connection, and the request that is to be written to it by hand."""
+        """Open a connection, and make the request that is to be written to it by hand."""
         try:
             credential = await self._current() if as_proxy else _NOBODY
             signed = self._signed(headers, credential)
@@ -210,7 +210,7 @@ class Upstream:
             raise self.failed(error) from None
 
     def reject(self, credential: Credential) -> None:
-        """The apiserver said 401. However many requests report it, one renewal follows."""
+        """Drop a credential after a 401. However many requests report it, one renewal follows."""
         if credential is self._credential:
             self._credential = None
 
@@ -229,7 +229,8 @@ class Upstream:
 
     def _send(self, request: _Request, credential: Credential) -> Pending[Response]:
         """Send in HTTP/2, unless the server or the size of the head calls for HTTP/1.1."""
-        request.credential, headers = credential, self._signed(request.headers, credential)
+        request.credential = credential
+        headers = self._signed(request.headers, credential)
         path = (self._prefix + request.target).encode()
         if not self._pool or len(path) + headers.size() > MAX_HTTP2_HEAD_BYTES:
             return Pending(self._send_in_http1(request, headers))
@@ -256,7 +257,8 @@ class Upstream:
         """Send a read once more, if to log in again gives other credentials."""
         with ExitStack() as stack:
             stack.callback(refusal.close)
-            if (fresh := await self._current()) != request.credential:
+            fresh = await self._current()
+            if fresh != request.credential:
                 return await self._send(request, fresh)
             stack.pop_all()
         return refusal
@@ -386,7 +388,7 @@ def body_of(answer: Answer) -> bytes:
 
 
 def retry_after(answer: Answer | Response) -> int | None:
-    """The seconds after which the apiserver wants to be asked again, if it does."""
+    """Give the seconds after which the apiserver wants to be asked again, if it does."""
     seconds = answer.headers.get("Retry-After")
     if (answer.status == 429 or answer.status >= 500) and re.fullmatch("[0-9]{1,9}", seconds):
         return min(int(seconds), MAX_RETRY_AFTER_SECONDS)

@@ -18,7 +18,7 @@ IDLE_SECONDS = 60
 
 
 def create(proxy_url: URL | None) -> tuple[aiohttp.BaseConnector, URL | None]:
-    """A connector with no limit on connections, and the HTTP proxy that requests must name."""
+    """Make a connector with no limit on connections. Also give the HTTP proxy to name."""
     if proxy_url and proxy_url.scheme.startswith("socks"):
         return SocksConnector(proxy_url, IDLE_SECONDS), None
     connector = aiohttp.TCPConnector(
@@ -53,7 +53,8 @@ def explain(error: BaseException, endpoint: Endpoint) -> UpstreamError:
             if code == errno.EMFILE:
                 remedy = "raise the limit on open files"
         case aiohttp.ClientHttpProxyError():
-            cause, remedy = f"the proxy answered {error.status}", "check proxy-url or HTTPS_PROXY"
+            cause = f"the proxy answered {error.status}"
+            remedy = "check proxy-url or HTTPS_PROXY"
         case aiohttp.ClientResponseError():
             return UpstreamError("invalid", f"{server} did not answer in HTTP; check its URL")
         case _:
@@ -76,8 +77,10 @@ def _distrust(server: str, error: Exception, secret: str) -> str:
 
 
 def rejection(endpoint: Endpoint) -> UpstreamError:
-    whose, remedy = "the proxy's", "log in again, or renew an expired token or client certificate"
+    whose = "the proxy's"
+    remedy = "log in again, or renew an expired token or client certificate"
     if endpoint.secret:
-        whose, remedy = "its", f"renew those in the Secret {endpoint.secret}, or mend its plugin"
+        whose = "its"
+        remedy = f"renew those in the Secret {endpoint.secret}, or mend its plugin"
     message = f"the apiserver at {endpoint.url} rejects {whose} credentials (401)"
     return UpstreamError("credentials", f"{message}; {remedy}")

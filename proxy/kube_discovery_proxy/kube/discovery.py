@@ -113,7 +113,7 @@ def parse(body: bytes | msgspec.Raw, shape: Any = Json) -> Any:
 
 
 def read_resources(body: bytes) -> dict[str, Resource]:
-    """The resources of a legacy `/apis/G/V`."""
+    """Give the resources of a legacy `/apis/G/V`."""
     entries: list[_ResourceEntry] = parse(body, ResourceList).resources or []
     parents = {e.name: _resource(e.kind, e.verbs) for e in entries if "/" not in e.name}
     orphans = [e.name for e in entries if e.name.partition("/")[0] not in parents]

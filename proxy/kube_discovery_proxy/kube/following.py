@@ -52,12 +52,14 @@ class _StatusCode(msgspec.Struct):
 
 class Follower:
     def __init__(self, upstream: Upstream, collection: Collection) -> None:
-        self._upstream, self._collection = upstream, collection
+        self._upstream = upstream
+        self._collection = collection
         # Where the next watch begins. None if a list must come first.
         self._version: str | None = None
 
     async def run(self) -> None:
-        self._version, delay = None, RETRY_SECONDS
+        self._version = None
+        delay = RETRY_SECONDS
         while True:
             try:
                 if self._version is None:
@@ -74,7 +76,9 @@ class Follower:
                 raise
 
     async def _watch(self, version: str) -> None:
-        started, upstream, resource = time.monotonic(), self._upstream, self._collection.resource
+        started = time.monotonic()
+        upstream = self._upstream
+        resource = self._collection.resource
         try:
             async with asyncio.timeout(WATCH_SECONDS + SILENT_SECONDS):
                 with closing(await self._collection.watch(version, WATCH_SECONDS)) as response:

@@ -87,7 +87,7 @@ def path_of(group: str, version: str, resource: str, namespace: str = "") -> str
 
 
 async def version_with(upstream: Upstream, group: str, resource: str) -> str | None:
-    """The preferred one, so that to list makes no deprecated call. Without the group, it raises."""
+    """Find the most preferred version with a resource. Without the group, raise `GoneError`."""
 
     async def read(path: str) -> bytes:
         answer = await upstream.get(path)
@@ -112,7 +112,9 @@ async def pages(
     accept: str = "application/json",
 ) -> AsyncIterator[Page[msgspec.Raw]]:
     """List each object once, even if the list outlives its snapshot and must begin again."""
-    token, restarts, seen = "", 0, set()
+    token = ""
+    restarts = 0
+    seen = set()
     while True:
         options = {"limit": PAGE_SIZE, **query} | ({"continue": token} if token else {})
         answer = await upstream.get(f"{path}?{urlencode(options)}", accept, MAX_PAGE_BYTES)
@@ -121,7 +123,8 @@ async def pages(
         if answer.status == 404 and not token:
             raise GoneError
         try:
-            if answer.status == 410 and token and (restarts := restarts + 1) <= MAX_RESTARTS:
+            if answer.status == 410 and token and restarts < MAX_RESTARTS:
+                restarts += 1
                 # The apiserver may offer a token with which to go on in a newer snapshot.
                 token = discovery.parse(answer.body or b"{}", _Expired).metadata.next
                 continue

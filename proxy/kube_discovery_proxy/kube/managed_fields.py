@@ -25,7 +25,7 @@ def moved(
         )
         key = tuple(new.get(name) for name in ("manager", "operation", "subresource", "apiVersion"))
         if other := joined.get(key):
-            later = max(other, new, key=lambda each: each.get("time") or "")
+            later = max(other, new, key=lambda entry: entry.get("time") or "")
             new = later | {
                 "fieldsV1": _union(other.get("fieldsV1") or {}, new.get("fieldsV1") or {})
             }
@@ -34,7 +34,7 @@ def moved(
 
 
 def _union(one: ManagedEntry, other: ManagedEntry) -> ManagedEntry:
-    """An empty mapping owns the field itself. Beside its parts, that is spelled as a dot."""
+    """Join two sets of fields. Beside its parts, a field itself is spelled as a dot."""
     union = one | other
     for key in one.keys() & other.keys():
         whole: ManagedEntry = {".": {}} if bool(one[key]) != bool(other[key]) else {}

@@ -56,7 +56,8 @@ class HeldBody:
         return None
 
     def read_nowait(self) -> bytes:
-        data, self.data = bytes(self.data), bytearray()
+        data = bytes(self.data)
+        self.data = bytearray()
         return data
 
     async def readany(self) -> bytes:
@@ -124,7 +125,8 @@ class _Lane:
 
 class Pool:
     def __init__(self, dial: Callable[[ssl.SSLContext], Awaitable[Connection]], url: str) -> None:
-        self._dial, self.url = dial, url
+        self._dial = dial
+        self.url = url
         # There is a context for each client certificate.
         self._lanes: defaultdict[ssl.SSLContext, _Lane] = defaultdict(_Lane)
         self._http1_until = 0.0
@@ -153,7 +155,8 @@ class Pool:
                 return None
             dialing = len(lane.dials)
             if dialing < CONCURRENT_DIALS and dialing * STREAMS_PER_CONNECTION <= lane.waiting:
-                lane.dials.add(dial := start(self._open(context, lane)))
+                dial = start(self._open(context, lane))
+                lane.dials.add(dial)
                 dial.add_done_callback(lane.dials.discard)
             lane.waiting += 1
             try:
@@ -203,7 +206,10 @@ class Exchange:
     def __init__(
         self, pool: Pool, context: ssl.SSLContext, head: list[Field], body: Body | None
     ) -> None:
-        self._pool, self._context, self._head, self._tries = pool, context, head, 0
+        self._pool = pool
+        self._context = context
+        self._head = head
+        self._tries = 0
         self._upload = None if body is None else _Upload(body)
 
     def send(self, connection: ClientConnection) -> Pending[Response]:
@@ -221,13 +227,12 @@ class Exchange:
         return self._send_again() if isinstance(error, StreamRefusedError) else error
 
     async def _send_again(self) -> Response:
-        pool, is_kept = self._pool, not self._upload or self._upload.size <= MAX_REPEATED_BYTES
-        if (
-            is_kept
-            and self._tries < MAX_REFUSALS
-            and (found := await pool.connection(self._context))
-        ):
-            return await self.send(found)
+        pool = self._pool
+        is_kept = not self._upload or self._upload.size <= MAX_REPEATED_BYTES
+        may_retry = is_kept and self._tries < MAX_REFUSALS
+        connection = await pool.connection(self._context) if may_retry else None
+        if connection:
+            return await self.send(connection)
         raise UpstreamError("connect", f"the apiserver at {pool.url} takes no request; try again")
 
     def _close(self) -> None:

@@ -18,11 +18,11 @@ def error_in(body: bytes) -> str:
     """Read the message of a `Status`. From 1.37, only a cause names a list's webhook."""
     try:
         status = msgspec.json.decode(body, type=_StatusMessage)
-        causes = [each.message for each in status.details.causes] if status.details else []
+        causes = [cause.message for cause in status.details.causes] if status.details else []
         hidden = [
-            each
-            for each in causes
-            if "conversion webhook for" in each and each not in status.message
+            cause
+            for cause in causes
+            if "conversion webhook for" in cause and cause not in status.message
         ]
         return clip(": ".join([status.message, *hidden[:1]]), 1024)
     except (msgspec.DecodeError, UnicodeError):

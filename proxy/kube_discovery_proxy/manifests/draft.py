@@ -3,7 +3,7 @@
 from typing import Any
 
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, Move, Path, RefusedError, Remove, Set
-from kube_discovery_proxy.manifests.tree import Node
+from kube_discovery_proxy.manifests.tree import Node, pairs
 
 
 class Draft:
@@ -12,7 +12,9 @@ class Draft:
     __slots__ = ("_value", "children", "is_copy", "is_set", "key", "node")
 
     def __init__(self, value: Any, node: Node | None = None, key: Node | None = None) -> None:
-        self._value, self.node, self.key = value, node, key
+        self._value = value
+        self.node = node
+        self.key = key
         # By key or by index. None until an edit leads through it.
         self.children: dict[str | int, Draft] | None = None
         self.is_set = self.is_copy = False
@@ -35,7 +37,8 @@ class Draft:
         if self.children is not None:
             return self.children
         if self._value is None:
-            self._value, self.is_set = {}, True
+            self._value = {}
+            self.is_set = True
         has_text = self.node and self.node.children and not self.is_set
         nodes = self.node.children or [] if self.node and has_text else []
         if isinstance(self._value, list):
@@ -43,7 +46,7 @@ class Draft:
                 n: Draft(item, nodes[n] if nodes else None) for n, item in enumerate(self._value)
             }
         elif isinstance(self._value, dict):
-            own = {str(k.value): (v, k) for k, v in zip(nodes[::2], nodes[1::2], strict=True)}
+            own = {str(k.value): (v, k) for k, v in pairs(nodes)}
             self.children = {key: Draft(v, *own.get(key, ())) for key, v in self._value.items()}
         else:
             raise RefusedError("it has a single value where a mapping belongs")
@@ -56,15 +59,19 @@ class Draft:
                 del self._holder(edit.path)[last]
             elif isinstance(edit, Set):
                 place = self._holder(edit.path).setdefault(last, Draft(None))
-                place._value, place.children, place.is_set = edit.value, None, True
+                place._value = edit.value
+                place.children = None
+                place.is_set = True
             else:
                 self._move(edit)
 
     def _move(self, edit: Move) -> None:
-        holder, key = self._holder(edit.source), edit.source[-1]
+        holder = self._holder(edit.source)
+        key = edit.source[-1]
         moved = holder[key]._copy() if edit.keep_source else holder.pop(key)
         siblings = self._holder(edit.path)
-        if (there := siblings.pop(edit.path[-1], None)) and there.value() not in (None, {}):
+        there = siblings.pop(edit.path[-1], None)
+        if there and there.value() not in (None, {}):
             raise Cursor(None, edit.path).refuse("is there already, beside its old form")
         siblings[edit.path[-1]] = moved
 
@@ -76,7 +83,8 @@ class Draft:
 
     def _copy(self) -> "Draft":
         copy = Draft(self._value, self.node, self.key)
-        copy.is_set, copy.is_copy = self.is_set, True
+        copy.is_set = self.is_set
+        copy.is_copy = True
         if self.children is not None:
             copy.children = {key: child._copy() for key, child in self.children.items()}
         return copy

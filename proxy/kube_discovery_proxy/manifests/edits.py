@@ -34,7 +34,8 @@ class Cursor:
     """A place in a value, from which edits are made. What is absent or null has the value None."""
 
     def __init__(self, value: Any, path: Path = ()) -> None:
-        self.value, self.path = value, path
+        self.value = value
+        self.path = path
 
     def __getitem__(self, keys: str) -> "Cursor":
         """Step down by a key, or by several that are joined by dots."""
@@ -47,7 +48,7 @@ class Cursor:
         return self.value is not None
 
     def __iter__(self) -> Iterator["Cursor"]:
-        """The items of a list, or the values of a mapping."""
+        """Give the items of a list, or the values of a mapping."""
         if isinstance(self.value, dict):
             return (self.child(key) for key in self.value)
         items = self.value if isinstance(self.value, list) else []

@@ -7,18 +7,18 @@ NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 
 def inputs(kustomization: Cursor) -> list[str]:
-    """The paths and URLs of its objects."""
+    """Give the paths and URLs of its objects."""
     return _names(kustomization, "resources", "bases", "components")
 
 
 def settings(kustomization: Cursor) -> list[str]:
-    """The files in which it may name objects too."""
-    replacements = [each["path"].text for each in kustomization["replacements"] if each["path"]]
+    """List the further files in which a kustomization may name objects."""
+    replacements = [entry["path"].text for entry in kustomization["replacements"] if entry["path"]]
     return [*_names(kustomization, "configurations", "transformers"), *replacements]
 
 
 def adds_selector_labels(kustomization: Cursor) -> bool:
-    labels = (each for each in kustomization["labels"] if each["includeSelectors"].value)
+    labels = (entry for entry in kustomization["labels"] if entry["includeSelectors"].value)
     return bool(kustomization["commonLabels"].value or any(labels))
 
 

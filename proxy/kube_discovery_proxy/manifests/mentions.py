@@ -22,7 +22,8 @@ from kube_discovery_proxy.manifests.objects import Text
 from kube_discovery_proxy.system import yamltext
 
 # How many lines apart the keys of one mapping may be, and how many characters on one line.
-MAX_LINES, MAX_WIDTH = 60, 300
+MAX_LINES = 60
+MAX_WIDTH = 300
 
 _VERSION = re.compile(r"v\d{1,3}(?:alpha|beta)\d{1,3}\b")
 # A selector that names only a group, for a kind that has since moved to another.
@@ -68,7 +69,9 @@ def find(text: Text, file: str, wanted: Callable[[Kind], bool]) -> Iterator[Ment
     if not (_VERSION.search(text.text) or "extensions" in text.text):
         return
     text = Text(text.with_line_feeds, may_ignore=text.may_ignore)
-    search, starts, ends = _Search(text, file, wanted), [0], [0]
+    search = _Search(text, file, wanted)
+    starts = [0]
+    ends = [0]
     # A text inside a quoted string has its line breaks and its quotes escaped.
     for quoted in _QUOTED.finditer(text.text) if "\\" in text.text else ():
         if re.search(r'\\[n"]', quoted[1]) and not search.is_recorded(quoted.start()):
@@ -78,7 +81,9 @@ def find(text: Text, file: str, wanted: Callable[[Kind], bool]) -> Iterator[Ment
                 ends.append(quoted.end())
                 line = text.line_at(quoted.start(1))
                 if not text.is_marked(line, line):
-                    yield from (each._replace(line=line) for each in find(inner, file, wanted))
+                    yield from (
+                        mention._replace(line=line) for mention in find(inner, file, wanted)
+                    )
     spans = [match.span() for match in _VERSION.finditer(text.text)]
     spans += (match.span(1) for match in _OLD_GROUP.finditer(text.text))
     for start, end in spans:
@@ -92,19 +97,22 @@ def _names_a_served_version(
     """Whether the text also names a version of a kind that is served, and so adapts."""
     new = _replacement(kind) or kind
     versions = re.findall(rf"{re.escape(new.group)}/(v\d\w*){suffix}", text)
-    return any(not wanted(new._replace(version=each)) for each in set(versions))
+    return any(not wanted(new._replace(version=version)) for version in set(versions))
 
 
 class _Search:
     def __init__(self, text: Text, file: str, wanted: Callable[[Kind], bool]) -> None:
-        self._text, self._file, self._wanted = text, file, wanted
+        self._text = text
+        self._file = file
+        self._wanted = wanted
         self._adapts = cache(partial(_names_a_served_version, text.text, wanted))
         self._has = cache(lambda pattern: bool(re.search(pattern, text.text)))
 
     def at(self, start: int, end: int) -> Iterator[Mention]:
         text = self._text.text
         before = text[max(start - MAX_WIDTH, 0) : start].rpartition("\n")[2]
-        version, after = text[start:end], text[end : end + MAX_WIDTH].partition("\n")[0]
+        version = text[start:end]
+        after = text[end : end + MAX_WIDTH].partition("\n")[0]
         if group := _GROUP_BEFORE.search(before[-100:]):
             before = before[: -len(group[0])]
             found = self._spelled(group[1], version, before, after, start)
@@ -165,37 +173,37 @@ class _Search:
         key = _KEY_BEFORE.search(before[-80:])
         if not key and before.strip(" '\"") == "-":  # an item of a list, whose key is above it
             above = self._text.text[max(at - MAX_WIDTH, 0) : at]
-            if not (key := re.search(r"(apiVersions):(?:\s*\n *-[^\n:]*)+$", above)):
+            key = re.search(r"(apiVersions):(?:\s*\n *-[^\n:]*)+$", above)
+            if not key:
                 return
             at += key.start() - len(above)
         if not key or key[1] not in ("version", "group", "apiVersions"):
             return
         beside = {name: _WORD.findall(value) for name, value in self._beside(at).items()}
         if key[1] == "apiVersions":
-            if all(_VERSION.fullmatch(each) for each in beside.get("apiversions", ())):
+            if all(_VERSION.fullmatch(version) for version in beside.get("apiversions", ())):
                 parts = product(beside.get("apigroups", ()), beside.get("resources", ()))
                 kinds = (_known(group, version).get(name) for group, name in parts)
                 yield from ((k, Role.SELECTS, "") for k in kinds if k and self._wanted(k))
             return
-        group, kind, name = (
-            "".join(beside.get(each, ())[:1]) for each in ("group", "kind", "name")
-        )
+        group, kind, name = ("".join(beside.get(key, ())[:1]) for key in ("group", "kind", "name"))
         if key[1] == "group" and "version" in beside:
             return
         version = "v1beta1" if key[1] == "group" else version
         known = [Kind(group, version, kind)] if group else _by_version().get((version, kind), [])
-        for each in filter(self._wanted, known if kind else ()):
+        for mention in filter(self._wanted, known if kind else ()):
             # One that names only the group is harmless beside the same entry for the new group.
-            named = rf"group\W+{re.escape((_replacement(each) or each).group)}\b"
+            named = rf"group\W+{re.escape((_replacement(mention) or mention).group)}\b"
             twin = rf"{named}\W+kind\W+{kind}\b|kind\W+{kind}\W+{named}"
             if not (key[1] == "group" and self._has(twin)):
                 is_schema = self._has("x-kubernetes-group-version-kind")
-                yield each, Role.PROSE if is_schema else Role.SELECTS, name
+                yield mention, Role.PROSE if is_schema else Role.SELECTS, name
                 return
 
     def _beside(self, at: int) -> dict[str, str]:
         """Read the mapping around a place: its keys in lower case, each with its value's text."""
-        text, number = self._text.text, self._text.line_at(at) - 1
+        text = self._text.text
+        number = self._text.line_at(at) - 1
         window = text[max(at - MAX_WIDTH, 0) : at].rpartition("\n")[2]
         left = re.sub(r"\{\{.*?\}\}|\{[^{}]*\}", "", window)
         if "{" in left and "{{" not in left:  # all on one line
@@ -204,7 +212,8 @@ class _Search:
             assert inner
             own = left.rpartition("{")[2] + re.sub(r"(?<=\{)[^{}]*(?=\})", _on_one, inner[0])
             return {key.lower(): value for key, value in reversed(_ENTRY.findall(own))}
-        lines, column = self._lines, _column(self._lines[number])
+        lines = self._lines
+        column = _column(self._lines[number])
         first = last = number
         while first > max(number - MAX_LINES, 0) and not _opens(lines[first], column):
             if _is_outside(lines[first - 1], column):
@@ -214,9 +223,11 @@ class _Search:
             if _is_outside(lines[last + 1], column) or _opens(lines[last + 1], column):
                 break
             last += 1
-        entries, key = dict[str, str](), ""
+        entries = dict[str, str]()
+        key = ""
         for line in lines[first : last + 1]:
-            if _column(line) == column and (entry := _ENTRY.match(line, column)):
+            entry = _ENTRY.match(line, column) if _column(line) == column else None
+            if entry:
                 key = entry[1].lower()
                 entries.setdefault(key, entry[2])
             elif key:
@@ -270,7 +281,8 @@ def _is_outside(line: str, column: int) -> bool:
 
 def _on_one(inner: re.Match[str]) -> str:
     """Keep of a nested mapping only its name, so that its other keys pass for nobody's."""
-    return f"name {name}" if (name := _name_in(inner[0])) else ""
+    name = _name_in(inner[0])
+    return f"name {name}" if name else ""
 
 
 def _literal(value: str) -> str:
@@ -307,7 +319,7 @@ def _table() -> list[tuple[Kind, str]]:
 def _by_group() -> dict[tuple[str, str], dict[str, Kind]]:
     found: dict[tuple[str, str], dict[str, Kind]] = {}
     for kind, resource in _table():
-        found.setdefault(kind[:2], {}).update({kind.kind: kind, resource: kind})
+        found.setdefault(kind.group_version, {}).update({kind.kind: kind, resource: kind})
     return found
 
 
@@ -320,5 +332,5 @@ def _known(group: str, version: str) -> dict[str, Kind]:
 def _by_version() -> dict[tuple[str, str], list[Kind]]:
     found: dict[tuple[str, str], list[Kind]] = {}
     for kind, _ in _table():
-        found.setdefault(kind[1:], []).append(kind)
+        found.setdefault((kind.version, kind.kind), []).append(kind)
     return found

@@ -60,7 +60,8 @@ class Text:
             text = data.decode(encoding)
         except UnicodeDecodeError as error:
             return cls(data.decode(encoding, errors="replace"), bad_byte=error.start)
-        return cls(text.removeprefix("\ufeff"), "\ufeff" * text.startswith("\ufeff"), encoding)
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        return cls(text.removeprefix(mark), mark, encoding)
 
     def encoded(self, text: str) -> bytes:
         """Give another text the form that this one had."""
@@ -72,12 +73,12 @@ class Text:
 
     @cached_property
     def objects(self) -> list[Object]:
-        return [item for each in enumerate(self.roots) for item in self._objects(*each)]
+        return [item for numbered in enumerate(self.roots) for item in self._objects(*numbered)]
 
     def each_object(self, *, whole: bool = False) -> Iterator[Object]:
         """Find the objects a document at a time. Unless `whole`, they have only their names."""
-        for each in enumerate(tree.documents(self._checked(), None if whole else _NAMING)):
-            yield from self._objects(*each)
+        for numbered in enumerate(tree.documents(self._checked(), None if whole else _NAMING)):
+            yield from self._objects(*numbered)
 
     def check_syntax(self) -> None:
         tree.check_syntax(self._checked())
@@ -97,7 +98,8 @@ class Text:
     def _objects(self, number: int, root: Node) -> Iterator[Object]:
         for place, kind in _find(Cursor(root.value)):
             node = root.at(place.path)
-            first, last = self.line_at(node.start), self.line_at(node.end)
+            first = self.line_at(node.start)
+            last = self.line_at(node.end)
             line = self.line_at(node.at(("apiVersion",)).start)
             yield Object(
                 number, place, kind, line, self.is_marked(first, last), range(first, last + 1)
@@ -124,15 +126,21 @@ class Text:
         """The lines that an ignore comment is about: its own, or else the next with a value."""
         if not (self.may_ignore and "kube-discovery-proxy" in self.text):
             return []
-        marked, waiting, last = [], False, 0
+        marked = []
+        waiting = False
+        last = 0
         for number, line in enumerate([*self.with_line_feeds.split("\n"), "---"], 1):
             if line.startswith("---"):
-                marked += [last] * (waiting and last > 0)  # it stood at the end of its document
-                waiting, last = waiting and not last, 0
+                if waiting and last > 0:  # it stood at the end of its document
+                    marked.append(last)
+                waiting = waiting and not last
+                last = 0
             waiting = waiting or bool(_IGNORE.search(line))
             if line.removeprefix("---").strip()[:1] not in ("", "#"):
-                marked += [number] * waiting
-                waiting, last = False, number
+                if waiting:
+                    marked.append(number)
+                waiting = False
+                last = number
         return marked
 
 
@@ -146,7 +154,8 @@ def _find(root: Cursor) -> Iterator[tuple[Cursor, Kind]]:
     stack: list[tuple[Cursor, Kind | None]] = [(root, None)]
     while stack:
         place, listed = stack.pop()
-        kind, name = kind_of(place), _text(place.value, "kind")
+        kind = kind_of(place)
+        name = _text(place.value, "kind")
         if isinstance(place.value, list):
             stack += ((item, listed) for item in reversed(list(place)))
         elif name.endswith("List") and "items" in place.value:
@@ -155,8 +164,10 @@ def _find(root: Cursor) -> Iterator[tuple[Cursor, Kind]]:
             stack.append((place["items"], of if of and of.kind else None))
         elif name == "Template" and "objects" in place.value:
             stack.append((place["objects"], None))
-        elif isinstance(place.value, dict) and (found := kind or listed):
-            yield place, found
+        elif isinstance(place.value, dict) and kind:
+            yield place, kind
+        elif isinstance(place.value, dict) and listed:
+            yield place, listed
 
 
 def _field(mapping: Any, key: str) -> Any:

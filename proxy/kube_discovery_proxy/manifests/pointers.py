@@ -36,14 +36,14 @@ class Selector(NamedTuple):
         )
 
     def takes(self, kind: Kind) -> bool:
-        return all(map(_matches, self[:3], kind))
+        return all(map(_matches, (self.group, self.version, self.kind), kind))
 
     def may_name(self, name: str) -> bool:
-        """A base may have given the name a prefix or a suffix."""
+        """Tell whether it may mean this name. A base may have added a prefix or a suffix."""
         return name in self.name or _matches(self.name, name)
 
     def old_kinds(self) -> Iterator[Kind]:
-        """What it could be meant for, if it names a version that has an end."""
+        """List the kinds that it could be meant for, if it names a version that has an end."""
         if self.version and self.group and self.kind:
             yield Kind(self.group, self.version, self.kind)
         elif self.version or self.group == "extensions":
@@ -106,11 +106,13 @@ def builds_of(item: Object) -> list[tuple[Cursor, str | None]]:
     if item.kind.group == "kustomize.toolkit.fluxcd.io":
         return [(spec, spec["path"].text)]
     if item.kind.group == "helm.toolkit.fluxcd.io":
-        return [(each["kustomize"], None) for each in spec["postRenderers"]]
+        return [(renderer["kustomize"], None) for renderer in spec["postRenderers"]]
     if item.kind.group == "argoproj.io":
         spec = spec["template.spec"] or spec
         sources = spec["source"], spec["sourceHydrator.drySource"], *spec["sources"]
-        return [(each["kustomize"], each["path"].text) for each in sources if each["kustomize"]]
+        return [
+            (source["kustomize"], source["path"].text) for source in sources if source["kustomize"]
+        ]
     return []
 
 
@@ -140,8 +142,8 @@ def patches_among(settings: Cursor) -> Iterator[Patch]:
     elif settings["path"].text and settings["kind"]:
         yield _reader(settings, settings["path"])
     else:
-        for each in settings:
-            yield from patches_among(each)
+        for field in settings:
+            yield from patches_among(field)
 
 
 def _entry(entry: Cursor) -> Patch:
@@ -162,7 +164,7 @@ def _reader(selector: Cursor, *paths: Cursor) -> Patch:
 
 
 def field_of(path: str) -> str:
-    """A path in any of Kustomize's spellings, with dots, and with no index of a list."""
+    """Spell any of Kustomize's paths with dots, and with no index of a list."""
     steps = re.split(r"[./]", re.sub(r"\[[^]]*\]", "", path))
     return ".".join(step for step in steps if step.strip("0123456789-*"))
 

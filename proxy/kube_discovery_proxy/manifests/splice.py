@@ -26,17 +26,20 @@ Entries = list[tuple[str, Draft]]
 def rewrite(
     text: str, roots: list[Node], edits: Mapping[int, list[Edit]], layout: str | None = None
 ) -> tuple[str, list[Any]]:
-    """The text after the edits to each numbered document, and the values that it should hold.
+    """Give the text after the edits to each numbered document, and the values that it should hold.
 
     `layout` is what was parsed, if that was not the text itself. The two have the same length.
     """
-    pieces, values, at = [], [root.value for root in roots], 0
+    pieces = []
+    values = [root.value for root in roots]
+    at = 0
     for number in sorted(edits):
         root = roots[number]
         draft = Draft(root.value, root)
         draft.apply(edits[number])
         pieces += [text[at : root.start], _Writer(text, layout or text, draft).write()]
-        values[number], at = draft.value(), root.end
+        values[number] = draft.value()
+        at = root.end
     return "".join([*pieces, text[at:]]), values
 
 
@@ -54,7 +57,9 @@ def checked(text: str, roots: list[Node], edits: Mapping[int, list[Edit]]) -> st
 class _Writer:
     def __init__(self, text: str, layout: str, root: Draft) -> None:
         assert root.node
-        self._text, self._layout, self._root = text, layout, root
+        self._text = text
+        self._layout = layout
+        self._root = root
         own = layout[root.node.start : root.node.end]
         self._newline = "\r\n" if "\r\n" in own else "\n"
         self._is_json = bool(re.match(r'[\[{\s]+"', own))
@@ -68,7 +73,8 @@ class _Writer:
             _open_all(root)  # any alias may now stand for something else
 
     def write(self) -> str:
-        before, text = len(self._written), self.text_of(self._root)
+        before = len(self._written)
+        text = self.text_of(self._root)
         return text if len(self._written) == before else self.text_of(self._root)
 
     def text_of(self, draft: Draft) -> str:
@@ -112,14 +118,16 @@ class _Writer:
         )
 
     def _with(self, node: Node, changes: list[tuple[int, int, str]]) -> str:
-        pieces, at = [], node.start
+        pieces = []
+        at = node.start
         for start, end, new in sorted(changes, key=lambda change: change[:2]):
             pieces += [self._text[at:start], new]
             at = max(at, end)
         return "".join([*pieces, self._text[at : node.end]])
 
     def _replaced(self, node: Node, draft: Draft) -> str:
-        old, value = self._text[node.start : node.end], draft.value()
+        old = self._text[node.start : node.end]
+        value = draft.value()
         if isinstance(value, str) and isinstance(node.value, str):
             if node.is_block and "\n" in value.rstrip("\n"):
                 header, margin = re.match(r"(.*\n)(?:\s*\n)?( *)", old).groups()  # type: ignore[union-attr]
@@ -131,7 +139,7 @@ class _Writer:
         return (properties[0] if properties else "") + self._flow(draft)
 
     def _plan(self, draft: Draft) -> tuple[list[Entries], Entries]:
-        """What takes the place of each old entry, and the new entries that take nobody's."""
+        """Find what takes the place of each old entry, and the new entries that take none."""
         assert draft.node
         assert draft.children is not None
         old = list(draft.node.entries())
@@ -155,7 +163,8 @@ class _Writer:
     def _block_mapping(self, draft: Draft) -> str:
         node = draft.node
         assert node
-        old, (slots, loose) = list(node.entries()), self._plan(draft)
+        old = list(node.entries())
+        (slots, loose) = self._plan(draft)
         column = self._column(old[0][0].start)
         gap = self._newline + " " * column
         # A default goes first, or after a first entry that is short. There no block follows it.
@@ -164,7 +173,8 @@ class _Writer:
         slots[0] = slots[0] + loose if is_short else loose + slots[0]
         changes = []
         for (key, value), slot in zip(old, slots, strict=True):
-            start, end = key.start, self._end_of(key, value)
+            start = key.start
+            end = self._end_of(key, value)
             texts = [self._block_entry(name, child, column) for name, child in slot]
             if id(key) not in self._written and key.value != MERGE:
                 texts += _COMMENT.findall(self._layout[start:end])
@@ -174,7 +184,8 @@ class _Writer:
         return self._with(node, changes).removeprefix(gap)
 
     def _block_entry(self, name: str, draft: Draft, column: int) -> str:
-        node, key = draft.node, draft.key
+        node = draft.node
+        key = draft.key
         if node and key and self._keeps_text(draft) and key.in_block:
             colon = self._layout.index(":", key.end) + 1
             body = self.text_of(draft)
@@ -203,11 +214,13 @@ class _Writer:
     def _flow_mapping(self, draft: Draft) -> str:
         node = draft.node
         assert node
-        old, (slots, loose) = list(node.entries()), self._plan(draft)
+        old = list(node.entries())
+        (slots, loose) = self._plan(draft)
         if not old:
             return self._replaced(node, draft)
         slots[-1] += loose
-        start, end = old[0][0].start, old[-1][1].end
+        start = old[0][0].start
+        end = old[-1][1].end
         between = [self._text[a[1].end : b[0].start] for a, b in pairwise(old)]
         margin = None
         if "\n" in self._layout[node.start : start]:
@@ -223,7 +236,8 @@ class _Writer:
         return self._with(node, [(start, end, "".join(pieces))])
 
     def _flow_entry(self, name: str, draft: Draft, margin: str | None) -> str:
-        node, key = draft.node, draft.key
+        node = draft.node
+        key = draft.key
         if node and key and self._keeps_text(draft) and not key.in_block:
             entry = (
                 self._renamed(key, name) + self._text[key.end : node.start] + self.text_of(draft)
@@ -244,7 +258,8 @@ class _Writer:
         unit = "\t" if margin and "\t" in margin else " " * self._step
         inner = None if margin is None or not children else margin + unit
         if draft.is_list:
-            parts, (left, right) = [self._flow(item, inner) for item in children.values()], "[]"
+            parts = [self._flow(item, inner) for item in children.values()]
+            (left, right) = "[]"
         else:
             parts = [self._flow_entry(str(name), item, inner) for name, item in children.items()]
             left, right = "{}"

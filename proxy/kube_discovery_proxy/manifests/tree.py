@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from kube_discovery_proxy.system import yamltext
+
+T = TypeVar("T")
 
 # A CRD's schema nests far deeper than a policy does.
 MAX_DEPTH = 200
@@ -41,7 +43,9 @@ class Node:
     )
 
     def __init__(self, start: int, end: int, value: Any) -> None:
-        self.start, self.end, self.value = start, end, value
+        self.start = start
+        self.end = end
+        self.value = value
         self.children: list[Node] | None = None
         self.is_block = self.in_block = self.anchored = False
         # For an alias: the node that it names.
@@ -49,8 +53,7 @@ class Node:
         self.size = 1
 
     def entries(self) -> Iterator[tuple["Node", "Node"]]:
-        children = self.children or []
-        return zip(children[::2], children[1::2], strict=True)
+        return pairs(self.children or [])
 
     def at(self, path: tuple[str | int, ...]) -> "Node":
         """Find the node at a path, or else the nearest one on the way to it."""
@@ -70,6 +73,12 @@ class Node:
         return node
 
 
+def pairs(items: Iterable[T]) -> Iterator[tuple[T, T]]:
+    """Take items two at a time."""
+    shared = iter(items)
+    return zip(shared, shared, strict=True)
+
+
 def documents(text: str, keys: Container[str] | None = None) -> Iterator[Node]:
     """Parse each document, or raise `yaml.YAMLError`.
 
@@ -84,7 +93,8 @@ def documents(text: str, keys: Container[str] | None = None) -> Iterator[Node]:
                 stack = [root] if offset else []
                 while stack:
                     node = stack.pop()
-                    node.start, node.end = node.start + offset, node.end + offset
+                    node.start = node.start + offset
+                    node.end = node.end + offset
                     stack += node.children or ()
                 yield root
 
@@ -103,7 +113,8 @@ def _check_size(text: str) -> None:
 
 def _pieces(text: str) -> list[tuple[int, str]]:
     """Split a stream of JSON objects, as jq prints it, which is no YAML. Each has its offset."""
-    pieces, at = [], 0
+    pieces = []
+    at = 0
     if text.lstrip().startswith("{") and re.search(r"\}\s*\{", text):
         with suppress(ValueError, RecursionError):
             while start := _NOT_BLANK.search(text, at):
@@ -125,7 +136,7 @@ def line_end(text: str, at: int) -> int:
 
 
 def merged(bases: Any) -> dict[str, Any]:
-    """What a merge key with this value brings in."""
+    """Give the entries that a merge key with this value brings in."""
     mappings = reversed(bases) if isinstance(bases, list) else [bases]
     return {key: v for base in mappings if isinstance(base, dict) for key, v in base.items()}
 
@@ -142,7 +153,9 @@ def plain_value(text: str) -> Any:
 
 class _Reader:
     def __init__(self, text: str, next_event: Any, keys: Container[str] | None) -> None:
-        self._text, self._next, self._keys = text, next_event, keys
+        self._text = text
+        self._next = next_event
+        self._keys = keys
         self._anchors: dict[str, Node] = {}
 
     def node(self, event: Any, depth: int, *, is_key: bool = False) -> Node:
@@ -158,14 +171,18 @@ class _Reader:
                 node.is_block = True
                 node.end = node.start + len(self._text[node.start : node.end].rstrip())
         elif kind is yaml.AliasEvent:
-            if not (target := self._anchors.get(event.anchor)):
+            target = self._anchors.get(event.anchor)
+            if not target:
                 raise _mistake("an alias with no anchor before it", event)
-            node.target, node.value, node.size = target, target.value, target.size
+            node.target = target
+            node.value = target.value
+            node.size = target.size
             return node
         else:
             self._fill(node, event, depth)
         if event.anchor:
-            self._anchors[event.anchor], node.anchored = node, True
+            self._anchors[event.anchor] = node
+            node.anchored = True
         return node
 
     def _fill(self, node: Node, start: Any, depth: int) -> None:
@@ -174,13 +191,14 @@ class _Reader:
         is_mapping = type(start) is yaml.MappingStartEvent
         last: Any = yaml.MappingEndEvent if is_mapping else yaml.SequenceEndEvent
         children = node.children = []
-        event: Any
         keys = self._keys
-        while type(event := self._next()) is not last:
+        event = self._next()
+        while type(event) is not last:
             child = self.node(event, depth + 1, is_key=is_mapping)
             if is_mapping:
-                key, event = child, self._next()
-                if keys is None or (name := str(key.value)) == MERGE or name.lower() in keys:
+                key = child
+                event = self._next()
+                if keys is None or key.value == MERGE or str(key.value).lower() in keys:
                     child = self.node(event, depth + 1)
                 else:
                     child = self._skipped(event, depth + 1)
@@ -189,6 +207,7 @@ class _Reader:
             node.size += child.size + is_mapping
             if node.size > MAX_VALUES:
                 raise _mistake(_TOO_MANY, start)
+            event = self._next()
         node.is_block = not start.flow_style and bool(children)
         node.end = line_end(self._text, children[-1].end) if node.is_block else event.end_mark.index
         if not is_mapping:
@@ -197,23 +216,29 @@ class _Reader:
         value = {}
         for key, item in node.entries():
             if key.children is None:
-                value[str(key.value)], key.in_block = item.value, node.is_block
+                value[str(key.value)] = item.value
+                key.in_block = node.is_block
             elif self._keys is None:
                 raise _mistake("a key that is no text, as in a template", start)
         node.value = merged(value.pop(MERGE)) | value if MERGE in value else value
 
     def _skipped(self, event: Any, depth: int) -> Node:
         """Pass over a value that nobody has asked for. Only what has an anchor is read."""
-        node, unclosed, last = Node(event.start_mark.index, 0, None), 0, event
+        node = Node(event.start_mark.index, 0, None)
+        unclosed = 0
+        last = event
         while True:
-            if (kind := type(event)) in _ENDS:
+            kind = type(event)
+            if kind in _ENDS:
                 unclosed -= 1
             elif event.anchor and kind is not yaml.AliasEvent:
                 node.end = self.node(event, depth + unclosed).end
             elif kind not in _STARTS:
                 last = event
-            elif depth + (unclosed := unclosed + 1) > MAX_DEPTH + 1:
+            elif depth + unclosed > MAX_DEPTH:
                 raise _mistake("nesting depth", event)
+            else:
+                unclosed += 1
             if not unclosed:
                 node.end = max(node.end, last.end_mark.index - 1)
                 return node

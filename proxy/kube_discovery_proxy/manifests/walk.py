@@ -43,7 +43,8 @@ class Walk:
         for name in names:
             if not os.path.exists(name):  # noqa: PTH110 (Path.exists can raise)
                 raise UserError(f"there is no file or folder {name}; check the path")
-            if self.passes_over(path := Path(name)):
+            path = Path(name)
+            if self.passes_over(path):
                 continue
             if path.is_dir():
                 yield from self._tree(path)
@@ -51,19 +52,21 @@ class Walk:
                 yield _found(path) or (Found.OTHER if path.suffix in _NO_YAML else Found.FILE), path
 
     def is_ignored(self, path: Path) -> bool:
-        """A glob matches at any depth, and takes all that is under a folder which it matches."""
+        """Match a path. A glob matches at any depth, and takes all that is under a folder."""
         if not self.ignore:
             return False
         # The folders above the current one, such as that of a CI runner, match only if spelled out.
-        name, whole = f"/{os.path.relpath(path)}/", f"{path.absolute()}/"
-        globs = [each.removeprefix("./").strip("/").replace("**/", "*") for each in self.ignore]
+        name = f"/{os.path.relpath(path)}/"
+        whole = f"{path.absolute()}/"
+        globs = [glob.removeprefix("./").strip("/").replace("**/", "*") for glob in self.ignore]
         return any(fnmatchcase(name, f"*/{glob}/*") for glob in globs) or any(
             glob.startswith("/") and fnmatchcase(whole, f"{glob.rstrip('/')}/*")
             for glob in self.ignore
         )
 
     def passes_over(self, path: Path) -> bool:
-        self.coverage.ignored_paths += (ignored := self.is_ignored(path))
+        ignored = self.is_ignored(path)
+        self.coverage.ignored_paths += ignored
         return ignored
 
     def has_seen(self, path: Path) -> bool:
@@ -77,7 +80,8 @@ class Walk:
         self.coverage.miss(Source.FILES, cause, f"{path}: {error.strerror}", "Make it readable.")
 
     def _tree(self, root: Path) -> Iterator[tuple[Found, Path]]:
-        folders, links = [root], list[Path]()
+        folders = [root]
+        links = list[Path]()
         # Links come last, so that what they lead to is reported under its own name.
         while folders or links:
             path = (folders or links).pop()
@@ -113,7 +117,7 @@ class Walk:
             is_rendered = entry.name in _RENDERED and folder in self.rendered
             if is_rendered or not (_found(path) or entry.is_dir() or entry.is_symlink()):
                 paths = files_in([path], bool) if is_rendered else [path]
-                yield from ((Found.OTHER, each) for each in paths if not self.is_ignored(each))
+                yield from ((Found.OTHER, path) for path in paths if not self.is_ignored(path))
                 continue
             if self.ignore and (_found(path) or path.is_dir()) and self.passes_over(path):
                 continue
@@ -121,13 +125,14 @@ class Walk:
                 links.append(path)
             elif entry.is_dir():
                 folders.append(path)
-            elif (
-                (found := _found(path)) and entry.is_file() and _identity(path) not in self._visited
-            ):
-                yield found, path
+            elif entry.is_file():
+                found = _found(path)
+                if found and _identity(path) not in self._visited:
+                    yield found, path
 
     def _is_new(self, path: Path) -> bool:
-        new = (identity := _identity(path)) not in self._visited
+        identity = _identity(path)
+        new = identity not in self._visited
         self._visited.add(identity)
         return new
 

@@ -100,7 +100,7 @@ class Migration(msgspec.Struct):
 
 def check_folder(folder: Path) -> None:
     """Raise in a trial what `save` would raise."""
-    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    nearest = next(parent for parent in (folder, *folder.parents) if os.path.lexists(parent))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise UserError(f"cannot save a backup in {folder}: it is not writable; check --backup-dir")
 
@@ -112,8 +112,8 @@ def save(folder: Path, name: str, item: dict[str, Any], resource_version: str = 
     }
     metadata |= {"resourceVersion": resource_version} if resource_version else {}
     try:
-        for each in (*reversed(folder.parents), folder):
-            each.mkdir(0o700, exist_ok=True)
+        for parent in (*reversed(folder.parents), folder):
+            parent.mkdir(0o700, exist_ok=True)
         write_atomically(
             folder / f"{part(name)}.json", msgspec.json.encode(item | {"metadata": metadata})
         )
@@ -124,7 +124,7 @@ def save(folder: Path, name: str, item: dict[str, Any], resource_version: str = 
 
 
 def part(name: str) -> str:
-    """A name from the cluster, as one part of a path. A long one keeps its end."""
+    """Make a name from the cluster into one part of a path. A long one keeps its end."""
     quoted = quote(name, safe="").lstrip(".")
     return (
         quoted

@@ -63,7 +63,10 @@ class RecordConverter:
         try:
             stored, data = release_record.unpack(packed, in_secret=in_secret)
             texts = [
-                "".join(self._document(each, is_hook=n > 0) for each in _NEXT_DOCUMENT.split(text))
+                "".join(
+                    self._document(document, is_hook=n > 0)
+                    for document in _NEXT_DOCUMENT.split(text)
+                )
                 for n, text in enumerate(stored.manifests)
             ]
         except RecordError as error:

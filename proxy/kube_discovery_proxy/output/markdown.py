@@ -17,7 +17,8 @@ class Markdown(Screen):
 
     def heading(self, text: str, style: str = "") -> None:
         self._write(("\n### " if self._started else "## ") + _text(text))
-        self._started, self._in_list = True, False
+        self._started = True
+        self._in_list = False
 
     def subheading(self, text: str) -> None:
         self._write(f"\n#### {_text(text)}")

@@ -21,8 +21,10 @@ def show(screen: Screen, report: Report) -> None:
     if not report.remote_clusters:
         _cluster(screen, report)
         return
-    fleet = sorted([report, *report.remote_clusters], key=lambda each: not each.is_itself_blocked)
-    outcomes = Counter(each.own_outcome for each in fleet)
+    fleet = sorted(
+        [report, *report.remote_clusters], key=lambda cluster: not cluster.is_itself_blocked
+    )
+    outcomes = Counter(cluster.own_outcome for cluster in fleet)
     unsure = f"{outcomes[Outcome.UNCERTAIN]} of {len(fleet)} clusters"
     screen.verdict(
         report.outcome,
@@ -33,16 +35,16 @@ def show(screen: Screen, report: Report) -> None:
     screen.table(
         ("cluster", "release", "target", "verdict"),
         [
-            (each.remote_cluster or "(local)", each.server, each.target, _verdict(each))
-            for each in fleet
+            (cluster.remote_cluster or "(local)", cluster.server, cluster.target, _verdict(cluster))
+            for cluster in fleet
         ],
     )
     screen.line("-o json has the deprecations and the notices of every cluster.")
-    for each in fleet:
-        to_do = each.stuck_applications or each.list_failing or each.unreachable
-        if each.blockers or to_do or each.refused_deletes or each is report:
-            screen.heading(f"== {each.remote_cluster or 'The local cluster'}")
-            _cluster(screen, each)
+    for member in fleet:
+        to_do = member.stuck_applications or member.list_failing or member.unreachable
+        if member.blockers or to_do or member.refused_deletes or member is report:
+            screen.heading(f"== {member.remote_cluster or 'The local cluster'}")
+            _cluster(screen, member)
 
 
 def _verdict(report: Report) -> str:
@@ -72,9 +74,9 @@ def _cluster(screen: Screen, report: Report) -> None:
     screen.bullets("Called by Kubernetes' own controllers, which need no fix", own)
     failing = [f"{n.message} The error: {n.error}. {n.next_step}" for n in report.list_failing]
     screen.bullets("Lists that fail for Argo CD", failing)
-    refused = [f"{each.message} {each.next_step}" for each in report.refused_deletes]
+    refused = [f"{held.message} {held.next_step}" for held in report.refused_deletes]
     screen.bullets("Deletes that the prune guard is holding", refused)
-    stuck = [f"{each.message} {each.next_step}" for each in report.stuck_applications]
+    stuck = [f"{stuck.message} {stuck.next_step}" for stuck in report.stuck_applications]
     screen.bullets("Applications that the policy stops", stuck)
     screen.gaps(report.coverage)
     notices = [f"{n.message} {n.next_step}" for n in report.hiding_less if n.cause not in BYPASSED]
@@ -126,7 +128,8 @@ def _api(screen: Screen, row: ApiRow) -> None:
     screen.line(f"First seen {_time(row.first_seen)}, last {_time(row.last_seen)}.")
 
     # No table: a controller's user agent and service account alone fill 80 columns.
-    listed, verbs = [c for c in row.callers if not c.kubernetes_own][:MAX_LISTED], defaultdict(list)
+    listed = [c for c in row.callers if not c.kubernetes_own][:MAX_LISTED]
+    verbs = defaultdict(list)
     for caller in listed:
         verbs[caller.user_agent.partition(" ")[0], caller.user].append(_calls(caller))
     for (client, user), calls in verbs.items():

@@ -37,7 +37,7 @@ class Screen:
         self.line(text, style="bold", hang=2)
 
     def verdict(self, outcome: Outcome, *, blocked: str, uncertain: str, clear: str) -> None:
-        """The first line of a result."""
+        """Show the first line of a result."""
         text, style = {
             Outcome.BLOCKED: (f"Blocked: {blocked}.", "red"),
             Outcome.UNCERTAIN: (uncertain, "yellow"),
@@ -50,7 +50,7 @@ class Screen:
         self.bullets("Notes", coverage.notes)
 
     def action(self, text: str, *, blocks: bool) -> None:
-        """The heading for something to do: before the upgrade, or at leisure."""
+        """Show the heading for something to do: before the upgrade, or at leisure."""
         if blocks:
             self.heading(text, "red")
         else:
@@ -103,7 +103,9 @@ class Screen:
 
 class _Lines:
     def __init__(self, what: str) -> None:
-        self._what, self._done, self._due = what, 0, time.monotonic() + PROGRESS_SECONDS
+        self._what = what
+        self._done = 0
+        self._due = time.monotonic() + PROGRESS_SECONDS
 
     def __call__(self, done: int, left: int) -> None:
         self._done += done
@@ -114,7 +116,7 @@ class _Lines:
 
 @contextmanager
 def progress(what: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, or else a line now and then.
+    """Show a bar on a terminal, or else a line now and then.
 
     Its function takes how many more are done, and how many are known to remain.
     """

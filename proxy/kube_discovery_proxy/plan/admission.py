@@ -83,7 +83,9 @@ def _follows(view: PolicyView, kind: Kind, api: Api, named: set[Api]) -> bool:
 
 
 def _apis(rule: Cursor) -> Iterator[Api]:
-    parts = ([each.text for each in rule[key]] for key in ("apiGroups", "apiVersions", "resources"))
+    parts = (
+        [entry.text for entry in rule[key]] for key in ("apiGroups", "apiVersions", "resources")
+    )
     return (Api(group, version, name.partition("/")[0]) for group, version, name in product(*parts))
 
 
@@ -92,5 +94,5 @@ def _kinds(view: PolicyView, api: Api) -> set[Kind]:
     if api.resource != "*":
         return {Kind(api.group, api.version, kind) for kind in [view.kind(api)] if kind}
     versions = view.catalog.get(api.group, ())
-    own = [each for each in versions if each.name == api.version] or versions
+    own = [version for version in versions if version.name == api.version] or versions
     return {api.kind(r.kind) for version in own for r in (version.resources or {}).values()}

@@ -147,25 +147,27 @@ class _Comparison:
             )
 
     def _compare(self, item: Application, chart: Path, flags: list[str]) -> None:
-        view, own = self._view, place_of(item)
+        view = self._view
+        own = place_of(item)
 
         def render(release: Release | None, kinds: set[Kind]) -> _Objects:
             assert release
             return {
-                _identity(each.kind, each.title): (
-                    each.kind,
-                    replace(own, file=name, object=each.title),
+                _identity(rendered.kind, rendered.title): (
+                    rendered.kind,
+                    replace(own, file=name, object=rendered.title),
                 )
                 for name, documents in helm.render(chart, release, kinds, flags).items()
-                for each in Text.of(b"\n---\n".join(documents)).each_object()
+                for rendered in Text.of(b"\n---\n".join(documents)).each_object()
             }
 
-        today, later = render(view.server, self._today), render(view.effective_target, self._later)
+        today = render(view.server, self._today)
+        later = render(view.effective_target, self._later)
         shown = today if self._shown == self._today else render(view.server, self._shown)
         if today.keys() - later.keys() or today.keys() - shown.keys():
             again = render(view.server, self._today)  # a name may be random
             today = {key: value for key, value in today.items() if key in again}
-        failing = [each for each in later.values() if uses.is_removed(view, each[0])]
+        failing = [rendered for rendered in later.values() if uses.is_removed(view, rendered[0])]
         for kind, place in failing:
             self._places[kind, Problem.REMOVED].append(place)
         for key, (kind, place) in today.items():
@@ -176,7 +178,7 @@ class _Comparison:
         # Another source of the application may have the kind too, and a twin's move can prune.
         is_known = len(list(item.sources())) == 1
         for kind in {kind for kind, _ in today.values()} - {kind for kind, _ in failing}:
-            moves = all(key in later for key, (each, _) in today.items() if each == kind)
+            moves = all(key in later for key, (other, _) in today.items() if other == kind)
             is_twin = lifecycle.BY_KIND.get(kind) in lifecycle.TWINS
             if is_known and moves and not is_twin and uses.is_removed(view, kind):
                 self.adapting[kind].add(item.title)

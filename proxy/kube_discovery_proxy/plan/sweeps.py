@@ -32,7 +32,7 @@ def check(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _is_certain(view: PolicyView, picked: Api) -> bool:
-    """A version or an application that was not read might change which one a sweep picks."""
+    """Tell whether all was read that could change which version a sweep picks."""
     groups = {picked.group, lifecycle.TWINS.get(picked, picked.group)}
     return view.verdict(picked).cause is not Cause.PENDING and all(
         version.resources is not None or view.policy.excluding(group, version.name)
@@ -42,8 +42,10 @@ def _is_certain(view: PolicyView, picked: Api) -> bool:
 
 
 def _sweep(view: PolicyView, needs: Needs, picked: Api, offered: list[Api]) -> Iterator[Finding]:
-    kind, verdict = view.kind(picked), view.verdict(picked)
-    if not ((ending := view.removals.ending(picked, kind)) and ending.is_due):
+    kind = view.kind(picked)
+    verdict = view.verdict(picked)
+    ending = view.removals.ending(picked, kind)
+    if not (ending and ending.is_due):
         return
     removed = [api for api in offered if view.is_removed(api, kind)]
     if picked not in lifecycle.TABLE and len(removed) == len(offered):
@@ -84,7 +86,7 @@ def _sweep(view: PolicyView, needs: Needs, picked: Api, offered: list[Api]) -> I
 
 
 def _user(needs: Needs, apis: list[Api], kind: str) -> str:
-    """The status of an application in error has the right kinds, if not the right versions."""
+    """Name an application that has a kind. One in error has the right kinds in its status."""
     users = (
         needs.used.get(api.kind(kind)) or needs.unread_kinds.get((api.group, kind)) for api in apis
     )

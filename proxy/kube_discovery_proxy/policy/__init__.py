@@ -43,10 +43,10 @@ class Policy:
     exclude: tuple[Rule, ...] = _key((), "Hide group[/version[/kind]]. Repeats.")
     keep: tuple[Rule, ...] = _key((), "Never hide or deny this. Repeats.")
     keep_in_use: bool = _key(
-        True, "Keep what Argo CD and Flux applications depend on. Default: on."
+        default=True, flag_help="Keep what Argo CD and Flux applications depend on. Default: on."
     )
     protect_charts: bool = _key(
-        True, "Let Helm charts find the APIs that the policy hides. Default: on."
+        default=True, flag_help="Let Helm charts find the APIs that the policy hides. Default: on."
     )
     deny: Deny = _key(Deny.NONE, "Which calls get a 403. Default: none.")
     removals: tuple[Removal, ...] = _key(())
@@ -54,10 +54,13 @@ class Policy:
         (), "Also cover Argo CD's clusters with this name or server. Repeats.", "remote-cluster"
     )
     conversion_fallback: bool = _key(
-        True, "List for Argo CD in another version while a conversion webhook fails. Default: on."
+        default=True,
+        flag_help="List for Argo CD in another version while a conversion webhook fails. "
+        "Default: on.",
     )
     prune_guard: bool = _key(
-        True, "Refuse the deletes by which an upgrade would lose objects. Default: on."
+        default=True,
+        flag_help="Refuse the deletes by which an upgrade would lose objects. Default: on.",
     )
     # The entries that `for_cluster` has set aside.
     elsewhere: tuple[Rule, ...] = ()
@@ -91,13 +94,13 @@ class Policy:
         )
 
     def excluding(self, group: str, version: str) -> Rule | None:
-        """The rule that hides all of this version, so that it need never be read."""
+        """Give the rule that hides all of this version, so that it need never be read."""
         if any(rule.touches(group, version) for rule in self.keep):
             return None
         return next((rule for rule in self.exclude if rule.covers(group, version)), None)
 
     def unmatched(self, catalog: Catalog) -> Iterator[Rule]:
-        """The rules that match nothing on this cluster."""
+        """Give the rules that match nothing on this cluster."""
         return (rule for rule in self.rules if not _matches_any(rule, catalog))
 
 

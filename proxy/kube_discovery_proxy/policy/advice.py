@@ -36,7 +36,7 @@ def warnings(policy: Policy, catalog: Catalog) -> Iterator[RuleWarning]:
 
 
 def what_was_meant(rule: Rule, catalog: Catalog) -> str:
-    """The rule to write for a resource that is named as kubectl or OpenShift names it."""
+    """Give the rule for a resource that is named as kubectl or OpenShift names it."""
     text = rule.text
     name, _, rest = text.partition(".")
     version, _, group = rest.partition(".")
@@ -44,7 +44,7 @@ def what_was_meant(rule: Rule, catalog: Catalog) -> str:
         return f"{api_version(group, version)}/{name}"
     group, name = text.split("/", 1) if "/" in text else (rest, name)
     for served, versions in catalog.items():
-        resources = (each for v in versions for each in (v.resources or {}).items())
+        resources = (source for v in versions for source in (v.resources or {}).items())
         if group in (served, "") and any(
             name.lower() in (plural, resource.kind.lower()) for plural, resource in resources
         ):

@@ -40,7 +40,8 @@ class AggregatedDocument:
 
     def filtered(self, view: PolicyView, *, charts: bool) -> bytes:
         for item, part in self._parts.items():
-            if (verdicts := (view.group(part.name), charts)) != part.verdicts:
+            verdicts = (view.group(part.name), charts)
+            if verdicts != part.verdicts:
                 kept = filtered.filter_aggregated_group(discovery.parse(item), view, charts=charts)
                 part.filtered = None if kept is None else msgspec.Raw(msgspec.json.encode(kept))
                 part.verdicts = verdicts

@@ -65,7 +65,9 @@ async def read_catalog(
 ) -> dict[str, Group]:
     """Read all groups, with the proxy's own credentials."""
     catalog: dict[str, Group] = {}
-    reader = CatalogReader(upstream, view, own_headers(), True, everything, patient=True)
+    reader = CatalogReader(
+        upstream, view, own_headers(), as_proxy=True, everything=everything, patient=True
+    )
     for path, group in (("/api", ""), ("/apis", None)):
         answer = await upstream.get(path, _ANY_FORM)
         try:
@@ -117,7 +119,7 @@ class CatalogReader:
     down: set[tuple[str, str]] = field(default_factory=set)
 
     async def versions_of(self, group: str) -> list[str]:
-        """A group's versions, the preferred one first."""
+        """Give a group's versions, the preferred one first."""
         reading = await self._get(group_path(group), partial(discovery.read_groups, group=group))
         if reading.status in (200, 404):
             return list(reading.value[group]) if reading.value else []
@@ -125,7 +127,7 @@ class CatalogReader:
         return [version.name for version in self.view.catalog.get(group, ())]
 
     async def with_twins(self, group: str, versions: list[str]) -> dict[str, list[str]]:
-        """A group, and those that have the new names of its twins."""
+        """Give a group, and those that have the new names of its twins."""
         others = sorted({new for api, new in lifecycle.TWINS.items() if api.group == group})
         return {group: versions} | {other: await self.versions_of(other) for other in others}
 
@@ -191,7 +193,7 @@ class CatalogReader:
 
 
 def _just_removed(group: str, version: str, server: Release | None) -> Resources:
-    """The resources of a version that one answer lists, and the next says is gone.
+    """Give the resources of a version that one answer lists, and the next says is gone.
 
     In mid-upgrade, the old members of a control plane serve what the new ones have removed. Any
     other such version counts as empty, so that it does not go on hiding its resources elsewhere.
@@ -201,7 +203,7 @@ def _just_removed(group: str, version: str, server: Release | None) -> Resources
     return {
         api.resource: Resource(row.kind, watchable=True)
         for api, row in lifecycle.TABLE.items()
-        if api[:2] == (group, version)
+        if api.group_version == (group, version)
         and reached(server, row.removed_in)
         and lifecycle.is_removed(api, server.next())
     }

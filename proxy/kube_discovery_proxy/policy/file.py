@@ -29,9 +29,9 @@ MAX_PROBLEMS_SHOWN = 50
 
 # The fields of `Policy` that a file may set, by their keys.
 KEYS = {
-    re.sub("_(.)", lambda match: match[1].upper(), each.name): each
-    for each in dataclasses.fields(Policy)
-    if each.metadata
+    re.sub("_(.)", lambda match: match[1].upper(), setting.name): setting
+    for setting in dataclasses.fields(Policy)
+    if setting.metadata
 }
 _ARGO_KEY = "resource.exclusions"
 _ENTRY_KEYS = ("apiGroups", "versions", "kinds", "clusters")
@@ -83,22 +83,23 @@ def _read(data: bytes, source: str, flags: Mapping[str, Sequence[str]]) -> Polic
     fields = _settings(reader, yamlfile.load(data, source))
 
     values: dict[str, Any] = {}
-    for key, each in KEYS.items():
-        parse, node = _parser(each.type), fields.get(key)
-        in_flags = list(_from_flag(reader, each, flags.get(key, ()), parse))
-        if each.default != ():
-            given = [*in_flags, reader.parsed(node, parse), each.default]
-            values[each.name] = next((value for value in given if value is not None), None)
+    for key, setting in KEYS.items():
+        parse = _parser(setting.type)
+        node = fields.get(key)
+        in_flags = list(_from_flag(reader, setting, flags.get(key, ()), parse))
+        if setting.default != ():
+            given = [*in_flags, reader.parsed(node, parse), setting.default]
+            values[setting.name] = next((value for value in given if value is not None), None)
             continue
         in_file: Iterable[Any]
-        if each.type == tuple[Rule, ...]:
+        if setting.type == tuple[Rule, ...]:
             nodes = [node, fields.get(_ARGO_KEY)] if key == "exclude" else [node]
             in_file = [rule for one in nodes for rule in _rules(reader, one)]
-        elif each.type == tuple[Removal, ...]:
+        elif setting.type == tuple[Removal, ...]:
             in_file = _removals(reader, node)
         else:
             in_file = chain.from_iterable(map(parse, reader.texts(node)))
-        values[each.name] = (*in_file, *chain.from_iterable(in_flags))
+        values[setting.name] = (*in_file, *chain.from_iterable(in_flags))
     if problems := reader.bad_keys + reader.bad_values:
         named = [
             name
@@ -117,7 +118,7 @@ def flag_of(setting: Field[Any]) -> str:
 
 def as_document(policy: Policy) -> dict[str, Any]:
     """Spell a policy with the keys and the values of its file."""
-    return {key: _spelled(getattr(policy, each.name)) for key, each in KEYS.items()}
+    return {key: _spelled(getattr(policy, setting.name)) for key, setting in KEYS.items()}
 
 
 def _spelled(value: object) -> Any:
@@ -183,7 +184,7 @@ def _target(text: str) -> Release:
 
 
 def _settings(reader: Reader, node: Node | None) -> dict[str, Node]:
-    """The policy's keys. Of a whole argocd-cm, only the exclusions are a policy."""
+    """Give the policy's keys. Of a whole argocd-cm, only the exclusions are a policy."""
     known = (*KEYS, _ARGO_KEY)
     if reader.text(yamlfile.child(node, "kind")) == "ConfigMap":
         data = yamlfile.child(node, "data")
@@ -192,7 +193,8 @@ def _settings(reader: Reader, node: Node | None) -> dict[str, Node]:
             reader.complain(node, f"a ConfigMap with no {_ARGO_KEY}; pass the policy itself")
     else:
         fields = reader.fields(node, known, also=[_INCLUSIONS])
-    if (inclusions := fields.get(_INCLUSIONS)) and inclusions.value:
+    inclusions = fields.get(_INCLUSIONS)
+    if inclusions and inclusions.value:
         reader.complain(
             inclusions,
             f"{_INCLUSIONS} lists all that Argo CD may watch, and a policy has no such list; "
@@ -215,7 +217,9 @@ def _rules(reader: Reader, node: Node | None) -> Iterator[Rule]:
         try:
             if not isinstance(item, MappingNode):
                 yield from _parse_rules(reader.text(item))
-            elif (fields := reader.fields(item, _ENTRY_KEYS)) or not reader.bad_keys:
+                continue
+            fields = reader.fields(item, _ENTRY_KEYS)
+            if fields or not reader.bad_keys:
                 if any(map(yamlfile.has_empty_item, fields.values())):
                     raise ValueError('a list here has an empty item; the core group is ""')
                 entry = {key: [t.strip() for t in reader.texts(v)] for key, v in fields.items()}

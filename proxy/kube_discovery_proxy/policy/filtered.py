@@ -27,8 +27,10 @@ def filter_group(document: Json, view: PolicyView, charts: Charts = None) -> Jso
     """Filter a group's versions, or give None if the policy empties it."""
     if not document["versions"]:
         return document
-    group, versions = document["name"], {v.get("version", ""): v for v in document["versions"]}
-    if not (kept := [versions[name] for name in _offered(versions, view, group, charts)]):
+    group = document["name"]
+    versions = {v.get("version", ""): v for v in document["versions"]}
+    kept = [versions[name] for name in _offered(versions, view, group, charts)]
+    if not kept:
         return None
     filtered = document | {"versions": kept}
     if (document.get("preferredVersion") or {}).get("version") not in _listed(view, group):
@@ -48,7 +50,8 @@ def filter_resource_list(
     entries = document.get("resources")
     if not entries:
         return document
-    kept, kinds = [], {entry["name"]: entry.get("kind") for entry in entries}
+    kept = []
+    kinds = {entry["name"]: entry.get("kind") for entry in entries}
     for entry in entries:
         parent, is_child, _ = entry["name"].partition("/")
         verdict = verdicts.get(entry["name"]) or verdicts.get(parent, SHOWN)
@@ -68,14 +71,14 @@ def filter_aggregated_group(item: Json, view: PolicyView, *, charts: bool) -> Js
     stale = {(group, name) for name, v in versions.items() if v.get("freshness") == "Stale"}
     verdicts = view.group(group)
     kept = [
-        _filter_aggregated_version(versions[name], verdicts[name].resources, charts)
+        _filter_aggregated_version(versions[name], verdicts[name].resources, charts=charts)
         for name in _offered(versions, view, group, stale if charts else None)
     ]
     return item | {"versions": kept} if kept else None if versions else item
 
 
 def _filter_aggregated_version(
-    version: Json, verdicts: Mapping[str, Verdict], charts: bool
+    version: Json, verdicts: Mapping[str, Verdict], *, charts: bool
 ) -> Json:
     if not version.get("resources") or all(v.state is State.SHOWN for v in verdicts.values()):
         return version

@@ -6,7 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from kube_discovery_proxy.apis import lifecycle
-from kube_discovery_proxy.apis.names import Kind, api_version
+from kube_discovery_proxy.apis.names import GroupVersion, Kind, api_version
 from kube_discovery_proxy.gitops.applications import NO_INVENTORY
 from kube_discovery_proxy.policy import Mode
 from kube_discovery_proxy.policy.verdicts import PolicyView, State
@@ -86,11 +86,15 @@ def explain(view: PolicyView, shown_before: Mapping[Kind, str] = {}) -> list[Not
     if not view.policy.filters:
         return []
     twins = dict(_twins(view, shown_before))
-    return [*_everything(view), *twins.values(), *_versions(view, {kind[:2] for kind in twins})]
+    return [
+        *_everything(view),
+        *twins.values(),
+        *_versions(view, {kind.group_version for kind in twins}),
+    ]
 
 
 def swept_twins(view: PolicyView) -> dict[Kind, str]:
-    """The twins that are shown in full, each with the application that needs it, if one does."""
+    """Find the twins that are shown in full, each with an application that needs it, if any."""
     return {
         kind: view.needs.kept.get(kind) or view.unread_user_of(api)
         for kind, api in lifecycle.BY_KIND.items()
@@ -157,13 +161,14 @@ def _twins(view: PolicyView, shown_before: Mapping[Kind, str]) -> Iterator[tuple
             )
 
 
-def _versions(view: PolicyView, explained: set[tuple[str, str]]) -> Iterator[Notice]:
+def _versions(view: PolicyView, explained: set[GroupVersion]) -> Iterator[Notice]:
     without = view.without_applications()
-    used = {kind[:2] for kind in view.needs.used}
+    used = {kind.group_version for kind in view.needs.used}
     for (group, version), application in sorted((view.in_use or {}).items()):
         plain = (group, version) not in explained and without.group(group).get(version)
         if plain and any(v.hidden and not v.by_rule for v in plain.resources.values()):
-            api, in_use = clip(api_version(group, version)), (group, version) in used
+            api = clip(api_version(group, version))
+            in_use = (group, version) in used
             first = "Sync it in the preferred version, and then" if in_use else "To hide it again,"
             yield Notice(
                 NoticeCause.VERSION_IN_USE,

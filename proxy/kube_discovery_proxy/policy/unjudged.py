@@ -13,7 +13,8 @@ from kube_discovery_proxy.text import clip, suggest
 
 
 def past_the_table(target: Release | None) -> Iterator[Gap]:
-    if target and target > (last := lifecycle.LAST_REMOVAL):
+    last = lifecycle.LAST_REMOVAL
+    if target and target > last:
         message = f"The table of removals ends at {last}, so it cannot answer for {target}."
         yield Gap(
             Source.POLICY, GapCause.PARTIAL, message, "Check the target, or upgrade this program."
@@ -25,7 +26,8 @@ def gaps(view: PolicyView, seen: Collection[str]) -> Iterator[Gap]:
     yield from past_the_table(view.target)
     for key, release in view.policy.upgrade.releases.items():
         checked = (vendors.release_number(r.checked_to) for r in vendors.TABLE if r.key == key)
-        if (last := max(checked)) and release > last:
+        last = max(checked)
+        if last and release > last:
             message = f"The table ends at {key} {last[0]}.{last[1]}."
             yield Gap(Source.POLICY, GapCause.PARTIAL, message, "Pass that release's --crds.")
     known = sorted({*seen, *view.catalog, *vendors.GROUPS, *lifecycle.GROUPS})
@@ -36,7 +38,7 @@ def gaps(view: PolicyView, seen: Collection[str]) -> Iterator[Gap]:
 
 
 def _mistake(rule: Rule, view: PolicyView, groups: list[str]) -> str:
-    """A version that is gone already matches nothing either, and is no mistake."""
+    """Give the remedy for a rule that is a mistake. One for a version that is gone is none."""
     group, version, name = rules.split(rule.text)
     if not any(map(rule.names_group, groups)):
         if meant := advice.what_was_meant(rule, view.catalog):
@@ -45,11 +47,13 @@ def _mistake(rule: Rule, view: PolicyView, groups: list[str]) -> str:
         return hint if hint.endswith("?") else "check the group's name, or take the entry out."
     versions = view.catalog.get(group, ())
     is_odd = version.isalnum() and not is_ranked(version.lower())
-    if is_odd and version.lower() not in [each.name for each in versions]:
+    if is_odd and version.lower() not in [version.name for version in versions]:
         return "check the version, which is spelled like v1beta1."
-    if name.isalnum() and versions and all(each.resources is not None for each in versions):
-        served = (each for v in versions for each in (v.resources or {}).items())
-        names = sorted({each for plural, resource in served for each in (plural, resource.kind)})
+    if name.isalnum() and versions and all(version.resources is not None for version in versions):
+        served = (source for v in versions for source in (v.resources or {}).items())
+        names = sorted(
+            {spelling for plural, resource in served for spelling in (plural, resource.kind)}
+        )
         is_known = name.lower() in map(str.lower, names) or vendors.find(group, version, name)
         if not (is_known or group in lifecycle.GROUPS):
             return f"check the kind, or take the entry out; {suggest(name, names)}"

@@ -89,7 +89,8 @@ class PolicyView:
     @property
     def mode(self) -> Mode:
         """The mode by which verdicts are reached."""
-        policy, needs = self.policy, self.needs
+        policy = self.policy
+        needs = self.needs
         cannot_tell = (policy.keep_in_use and self.in_use is None) or needs.unread or needs.stale
         if cannot_tell or self.answers_helm:
             return Mode.COMPATIBLE
@@ -126,7 +127,7 @@ class PolicyView:
         return replace(self, in_use=None if needs.pending else needs.versions(), needs=needs)
 
     def with_catalog(self, catalog: Catalog) -> Self:
-        """A group that has not changed keeps its verdicts, unless it has twins in another."""
+        """Judge by a new catalog. An unchanged group with no twins keeps its verdicts."""
         view = replace(self, catalog=catalog)
         view._groups.update(
             (name, verdicts)
@@ -136,16 +137,16 @@ class PolicyView:
         return view
 
     def without_applications(self) -> Self:
-        """The view of a cluster on which nothing is in use."""
+        """Make the view of a cluster on which nothing is in use."""
         return replace(self, in_use={}, needs=Needs())
 
     def at_its_strictest(self) -> Self:
-        """The view that hides all that this policy could, whatever is in use."""
+        """Give the view that hides all that this policy could, whatever is in use."""
         mode = Mode.STRICT if self.policy.mode is Mode.STRICT else Mode.PREFERRED
         return replace(self.without_applications(), policy=replace(self.policy, mode=mode))
 
     def group(self, name: str) -> Mapping[str, VersionVerdict]:
-        """The verdicts on a group's versions, the preferred one first."""
+        """Give the verdicts on a group's versions, the preferred one first."""
         if name not in self.catalog:
             return {}
         if name not in self._groups:
@@ -153,7 +154,7 @@ class PolicyView:
         return self._groups[name]
 
     def verdict(self, api: Api, kind: str = "") -> Verdict:
-        """The verdict on any API, served or not."""
+        """Give the verdict on any API, served or not."""
         version = self.group(api.group).get(api.version)
         if version and api.resource in version.resources:
             return version.resources[api.resource]
@@ -166,17 +167,19 @@ class PolicyView:
         only by an application that has that very kind, which could not be pruned otherwise.
         """
         if watched:
-            user = self.needs.kept.get(Kind(*api[:2], self.kind(api))) or self.unread_user_of(api)
+            user = self.needs.kept.get(api.kind(self.kind(api))) or self.unread_user_of(api)
         else:
-            user = (self.in_use or {}).get(api[:2], "")
+            user = (self.in_use or {}).get(api.group_version, "")
         if user:
-            return Verdict(State.SHOWN, f"keepInUse: {user}", True, Cause.IN_USE)
+            return Verdict(State.SHOWN, f"keepInUse: {user}", by_rule=True, cause=Cause.IN_USE)
         if watched and self.needs.pending and self.policy.shows_helm_every_version:
-            return Verdict(State.SHOWN, "applications are not read", True, Cause.PENDING)
+            return Verdict(
+                State.SHOWN, "applications are not read", by_rule=True, cause=Cause.PENDING
+            )
         return None
 
     def withholds(self, api: Api, kind: str) -> Verdict | None:
-        """The verdict of `exclude` or `deny`, which no application's need overrules."""
+        """Give the verdict of `exclude` or `deny`, which no application's need overrules."""
         verdict = self._by_rule(api, kind) if self.policy.filters else None
         return verdict if verdict and verdict.hidden else None
 
@@ -189,7 +192,7 @@ class PolicyView:
         return known.kind if known else ""
 
     def api_of(self, kind: Kind) -> Api:
-        """The resource is empty if neither the cluster nor the lifecycle table knows the kind."""
+        """Find a kind's API. Its resource is empty if neither cluster nor table knows it."""
         served = resources_of(self.catalog, kind.group, kind.version) or {}
         name = next((name for name, resource in served.items() if resource.kind == kind.kind), "")
         unserved = lifecycle.BY_KIND.get(kind, Api(kind.group, kind.version, ""))
@@ -212,7 +215,8 @@ class PolicyView:
 
     def is_removed(self, api: Api, kind: str) -> bool:
         """Whether the target removes an API that the server is taken to have."""
-        return bool((ending := self.removals.ending(api, kind)) and ending.is_due)
+        ending = self.removals.ending(api, kind)
+        return bool(ending and ending.is_due)
 
     def is_current(self, api: Api) -> bool:
         """Whether it is served and shown, and no end of it is known."""
@@ -228,12 +232,13 @@ class PolicyView:
         return api in lifecycle.TWINS and bool(self.picked(lifecycle.TWINS[api], api.resource))
 
     def unread_user_of(self, twin: Api) -> str:
-        """An application in error that lists this twin's objects, under either name."""
-        listed, kind = self.needs.unread_kinds, self.kind(twin)
+        """Give an application in error that lists this twin's objects, under either name."""
+        listed = self.needs.unread_kinds
+        kind = self.kind(twin)
         return listed.get((twin.group, kind)) or listed.get((lifecycle.TWINS[twin], kind), "")
 
     def picked(self, group: str, resource: str) -> str | None:
-        """The version in which a client of the proxy finds this resource."""
+        """Give the version in which a client of the proxy finds this resource."""
         return next(_listing(self.group(group), resource), None)
 
     def served(self) -> Iterator[tuple[Api, Verdict]]:
@@ -257,26 +262,29 @@ class PolicyView:
         policy = self.policy
         for rule in policy.keep:
             if rule.matches(*api, kind):
-                return Verdict(State.SHOWN, f"keep: {rule.text}", True, Cause.KEEP)
+                return Verdict(State.SHOWN, f"keep: {rule.text}", by_rule=True, cause=Cause.KEEP)
         for rule in policy.exclude:
             if rule.matches(*api, kind):
-                return Verdict(State.HIDDEN, f"exclude: {rule.text}", True, Cause.EXCLUDE)
+                return Verdict(
+                    State.HIDDEN, f"exclude: {rule.text}", by_rule=True, cause=Cause.EXCLUDE
+                )
         # Never advertise what will be refused: one failed list fails Argo CD's whole cache.
         if policy.deny is not Deny.NONE and self.is_removed(api, kind):
-            return Verdict(State.HIDDEN, f"deny: {policy.deny}", True, Cause.DENY)
+            return Verdict(State.HIDDEN, f"deny: {policy.deny}", by_rule=True, cause=Cause.DENY)
         return None
 
     def _judge_group(self, group: str, versions: Group) -> dict[str, VersionVerdict]:
         judged: dict[str, VersionVerdict] = {}
         preferred = ""
         for version in versions:
-            ruled = {
-                name: self._by_rule(api := Api(group, version.name, name), resource.kind)
-                or self.need(api)
-                for name, resource in (version.resources or {}).items()
-            }
+            ruled = {}
+            for name, resource in (version.resources or {}).items():
+                api = Api(group, version.name, name)
+                ruled[name] = self._by_rule(api, resource.kind) or self.need(api)
             if self.policy.excluding(group, version.name) or _all_hidden(ruled.values()):
-                judged[version.name] = VersionVerdict(False, {n: v for n, v in ruled.items() if v})
+                judged[version.name] = VersionVerdict(
+                    listed=False, resources={n: v for n, v in ruled.items() if v}
+                )
                 continue
             preferred = preferred or version.name
             judged[version.name] = self._judge_version(group, version, ruled, preferred, judged)
@@ -319,16 +327,20 @@ class PolicyView:
         if not verdicts:  # unread, or empty upstream: not for the policy to drop
             return VersionVerdict(not outranked or self._may_keep(group, version.name), {})
         if _all_hidden(verdicts.values()):
-            return VersionVerdict(False, verdicts)
+            return VersionVerdict(listed=False, resources=verdicts)
         # If Argo CD finds a kind missing from a listed version, it can prune the live object
         # under its other name. So where the version stays, its twins stay too.
-        return VersionVerdict(True, verdicts | twins)
+        return VersionVerdict(listed=True, resources=verdicts | twins)
 
     def _kept_for_charts(self, twin: Api) -> Verdict | None:
         """Keep a twin that a `keep` names by kind, if charts have no entry to find it by."""
         rules = () if self.policy.protect_charts else self.policy.keep
         rule = next((r for r in rules if r.names_kinds and r.matches(*twin, self.kind(twin))), None)
-        return Verdict(State.SHOWN, f"keep: {rule.text}", True, Cause.KEEP) if rule else None
+        return (
+            Verdict(State.SHOWN, f"keep: {rule.text}", by_rule=True, cause=Cause.KEEP)
+            if rule
+            else None
+        )
 
     def _may_keep(self, group: str, version: str) -> bool:
         return (group, version) in (self.in_use or ()) or any(

@@ -67,7 +67,8 @@ class ChartFetcher:
 
     def prepare(self, application: Application, state: SourceState) -> tuple[Path, list[str]]:
         """Give the folder of a source's chart, and the flags with which Argo CD renders it."""
-        source, settings = state.source, state.source.helm or {}
+        source = state.source
+        settings = state.source.helm or {}
         if state.renderer is Renderer.KUSTOMIZE:
             raise FetchError(
                 "Kustomize may render charts, unless argocd-cm shows --enable-helm off"
@@ -88,21 +89,20 @@ class ChartFetcher:
         yield f"--name-template={_plain(helm.release_name or item.metadata.name)}"
         yield f"--namespace={helm.namespace or item.spec.destination.namespace or 'default'}"
         for name in helm.value_files or ():
-            if (
-                not (found := self._named(name, item, state))
-                and not helm.ignore_missing_value_files
-            ):
+            found = self._named(name, item, state)
+            if not found and not helm.ignore_missing_value_files:
                 raise FetchError(f"it has no value file {clip(name)}")
             yield from (f"--values={self._file(content)}" for content in found)
         if values := json.dumps(helm.values_object) if helm.values_object else helm.values:
             yield f"--values={self._file(values.encode())}"
-        for each in helm.parameters or ():
-            is_list = each.value.startswith("{") and each.value.endswith("}")
-            value = each.value if is_list else re.sub(r"(?<!\\),", r"\\,", each.value)
-            yield f"--set{'-string' * each.force_string}={each.name}={value}"
-        for each in helm.file_parameters or ():
-            content = b"".join(self._named(each.path, item, state))
-            yield f"--set-file={_plain(each.name)}={self._file(content)}"
+        for parameter in helm.parameters or ():
+            is_list = parameter.value.startswith("{") and parameter.value.endswith("}")
+            value = parameter.value if is_list else re.sub(r"(?<!\\),", r"\\,", parameter.value)
+            flag = "--set-string" if parameter.force_string else "--set"
+            yield f"{flag}={parameter.name}={value}"
+        for parameter in helm.file_parameters or ():
+            content = b"".join(self._named(parameter.path, item, state))
+            yield f"--set-file={_plain(parameter.name)}={self._file(content)}"
 
     def _named(self, name: str, application: Application, state: SourceState) -> list[bytes]:
         """Read the value files that a name or a glob stands for."""
@@ -111,14 +111,15 @@ class ChartFetcher:
         if "://" in name or "$" in (path if holder else name):
             raise FetchError("a value file is named by a URL or a variable")
         if not holder and _is_pulled(state):
-            files, path = self._chart_of(state), name.lstrip("/")
+            files = self._chart_of(state)
+            path = name.lstrip("/")
         else:
             path = path if holder else posixpath.join(state.source.path, name).lstrip("/")
             fixed = re.split(r"[*?\[]", path)[0]
             start = path if fixed == path else posixpath.dirname(fixed) or "."
             files = self._commit(holder or state).files(start)
         glob = posixpath.normpath(path).replace("**/", "*")
-        return [files[each] for each in sorted(files) if fnmatchcase(each, glob)]
+        return [files[file_name] for file_name in sorted(files) if fnmatchcase(file_name, glob)]
 
     def _chart_of(self, state: SourceState) -> Files:
         if _is_pulled(state):
@@ -147,27 +148,31 @@ class ChartFetcher:
         """Add to a chart the dependencies that it does not bring itself."""
         if depth > MAX_DEPTH:
             raise FetchError(f"its dependencies nest deeper than {MAX_DEPTH}")
-        if "Chart.yaml" not in (files := _unpacked(files)):
+        files = _unpacked(files)
+        if "Chart.yaml" not in files:
             raise FetchError(f"there is no chart at {clip(path or 'its top')}")
         own = (name for name in files if re.fullmatch(r"charts/[^/]+/Chart\.yaml", name))
         vendored = {_parse(files[name]).name for name in own}
-        for number, each in enumerate(_dependencies(files)):
-            url = each.repository or ""
-            if each.name in vendored:
+        for number, dependency in enumerate(_dependencies(files)):
+            url = dependency.repository or ""
+            if dependency.name in vendored:
                 continue
             if commit and url.startswith("file://"):
-                inner = self._in_git(commit, posixpath.join(path, url[7:]), depth + 1)
+                inner = self._in_git(
+                    commit, posixpath.join(path, url.removeprefix("file://")), depth + 1
+                )
             elif "://" in url:
-                inner = self._pulled(url, each.name, str(each.version), depth + 1)
+                inner = self._pulled(url, dependency.name, str(dependency.version), depth + 1)
             else:
-                raise FetchError(f"its dependency {clip(each.name)} has no URL")
+                raise FetchError(f"its dependency {clip(dependency.name)} has no URL")
             files |= {f"charts/dependency-{number}/{name}": c for name, c in inner.items()}
         return files
 
     def _written(self, files: Files) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         for name, content in files.items():
-            if not (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
+            path = (folder / name).resolve()
+            if not path.is_relative_to(folder.resolve()):
                 raise FetchError("a path in it leaves the chart")
             if path.name != "values.schema.json":  # helm would fetch any URL that one names
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -210,11 +215,12 @@ def _without_top(archive: Files) -> Files:
 def _unpacked(files: Files) -> Files:
     """Turn each packed subchart into a folder."""
     for _ in range(MAX_DEPTH):
-        if not (packed := [name for name in files if re.search(r"(^|/)charts/[^/]+\.tgz$", name)]):
+        packed = [name for name in files if re.search(r"(^|/)charts/[^/]+\.tgz$", name)]
+        if not packed:
             return files
         for name in packed:
             inner = _without_top(repositories.unpack(files.pop(name)))
-            files |= {f"{name}.d/{each}": content for each, content in inner.items()}
+            files |= {f"{name}.d/{file_name}": content for file_name, content in inner.items()}
             if sum(map(len, files.values())) > repositories.MAX_CHART_BYTES:
                 raise FetchError(f"it is larger than {repositories.MAX_CHART_BYTES >> 20} MiB")
     raise FetchError(f"its archives nest deeper than {MAX_DEPTH}")
@@ -225,7 +231,10 @@ def _dependencies(files: Files) -> list[_Dependency]:
     found: dict[str, list[_Dependency]] = {}
     for name in ("Chart.yaml", "requirements.yaml", "requirements.lock", "Chart.lock"):
         listed = _parse(files.get(name, b"")).dependencies or []
-        found |= {each.name: [d for d in listed if d.name == each.name] for each in listed}
+        found |= {
+            dependency.name: [d for d in listed if d.name == dependency.name]
+            for dependency in listed
+        }
     return [dependency for named in found.values() for dependency in named]
 
 

@@ -74,4 +74,4 @@ def is_at(chart: Path, path: str) -> bool:
 
 
 def _texts(items: Cursor) -> tuple[str, ...]:
-    return tuple(each.text for each in items if each.text)
+    return tuple(item.text for item in items if item.text)

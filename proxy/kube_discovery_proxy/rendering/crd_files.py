@@ -46,9 +46,13 @@ def read(names: Sequence[str], *, has_release: bool = False) -> list[Definition]
                 f"--crds {name} and {other_name} have two different CRDs named {min(differing)}, "
                 "and their versions do not show which is newer; give only one of them"
             )
-    found = [each for one in sorted(inputs.values(), key=cmp_to_key(_age)) for each in one.values()]
-    if not has_release and all(each.is_installed for each in found):
-        return [replace(each, is_installed=False) for each in found]
+    found = [
+        definition
+        for one in sorted(inputs.values(), key=cmp_to_key(_age))
+        for definition in one.values()
+    ]
+    if not has_release and all(definition.is_installed for definition in found):
+        return [replace(definition, is_installed=False) for definition in found]
     return found
 
 
@@ -58,13 +62,14 @@ def in_trees(folders: Iterable[Path], is_ignored: Callable[[Path], bool]) -> Ite
         with suppress(OSError, UserError):
             if path.is_file() and not is_ignored(path):
                 found = in_text(_content(path), os.path.relpath(path))
-                yield from (replace(each, is_installed=True) for each in found)
+                yield from (replace(definition, is_installed=True) for definition in found)
 
 
 def in_text(data: bytes, origin: str) -> list[Definition]:
     if len(data) > MAX_BYTES:
         raise UserError(f"{origin}: larger than {MAX_BYTES >> 20} MiB; split it")
-    if CRD.kind not in (text := Text.of(data)).text:
+    text = Text.of(data)
+    if CRD.kind not in text.text:
         return []
     try:
         items = text.each_object(whole=True)
@@ -77,11 +82,13 @@ def in_text(data: bytes, origin: str) -> list[Definition]:
 
 def _read_one(name: str) -> _Input:
     found: _Input = {}
-    for each in _definitions(name):
-        if not (first := found.setdefault(each.crd.name, each)).is_like(each):
+    for definition in _definitions(name):
+        first = found.setdefault(definition.crd.name, definition)
+        if not first.is_like(definition):
             raise UserError(
-                f"--crds {name} has two different CRDs named {each.crd.name}, in {first.origin} "
-                f"and {each.origin}; give the files of one release and one channel"
+                f"--crds {name} has two different CRDs named {definition.crd.name}, "
+                f"in {first.origin} and {definition.origin}; "
+                "give the files of one release and one channel"
             )
     if not found:
         raise UserError(
@@ -122,7 +129,7 @@ def _check_plain(path: Path, *, is_named: bool) -> None:
     """Refuse a kustomization, unless it builds just the files that lie beside it."""
     settings = Cursor(yamlfile.plain(yamlfile.load(_content(path), str(path))))
     listed = {path.parent / name for name in kustomization.inputs(settings)}
-    keys = {each.path[-1] for each in settings} - {"apiVersion", "kind", "resources"}
+    keys = {field.path[-1] for field in settings} - {"apiVersion", "kind", "resources"}
     if is_named or keys or listed != set(path.parent.glob("*.y*ml")) - {path}:
         raise UserError(
             f"{path} may build other CRDs than its folder holds; "
@@ -133,9 +140,9 @@ def _check_plain(path: Path, *, is_named: bool) -> None:
 def _age(one: _Input, other: _Input) -> int:
     """Compare two inputs. It is negative if the first is older, and 0 if that cannot be told."""
 
-    def key(each: Definition) -> tuple[object, ...]:
-        ranks = list(map(crds.rank, each.newest_first))
-        return not each.is_installed, ranks[:1], ranks[-1:], crds.rank(each.crd.storage)
+    def key(definition: Definition) -> tuple[object, ...]:
+        ranks = list(map(crds.rank, definition.newest_first))
+        return not definition.is_installed, ranks[:1], ranks[-1:], crds.rank(definition.crd.storage)
 
     pairs = [(key(one[name]), key(other[name])) for name in one.keys() & other.keys()]
     return any(a > b for a, b in pairs) - any(a < b for a, b in pairs)

@@ -13,10 +13,11 @@ from pathlib import Path
 import yaml
 
 from kube_discovery_proxy.apis import lifecycle
-from kube_discovery_proxy.apis.names import Kind, api_version
+from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.objects import Text
+from kube_discovery_proxy.manifests.tree import pairs
 from kube_discovery_proxy.rendering.chart_values import Values
 from kube_discovery_proxy.system import programs, yamltext
 from kube_discovery_proxy.system.programs import ProgramError
@@ -34,8 +35,8 @@ def render(
 ) -> Rendered:
     """Run `helm template`, offering these kinds, or else those that the release has by default."""
     kinds = kinds or lifecycle.served_by(release)
-    offered = sorted({*map(str, kinds), *(api_version(*kind[:2]) for kind in kinds)})
-    flags = [*flags, *(f"--api-versions={each}" for each in offered)]
+    offered = sorted({*map(str, kinds), *(kind.api_version for kind in kinds)})
+    flags = [*flags, *(f"--api-versions={api}" for api in offered)]
     flags += f"--kube-version={release}.0", "--include-crds"
     try:
         with tempfile.TemporaryDirectory() as no_plugins:
@@ -47,7 +48,7 @@ def render(
         raise
     _, *parts = _SOURCE.split(output)
     rendered: Rendered = {}
-    for name, document in zip(parts[::2], parts[1::2], strict=True):
+    for name, document in pairs(parts):
         rendered.setdefault(name.decode(errors="replace").strip(), []).append(document)
     return rendered
 
@@ -55,7 +56,7 @@ def render(
 def render_folder(chart: Path, release: Release, values: Values | None = None) -> Rendered:
     """Render a chart in a tree with these values, and without the dependencies that it lacks."""
     with tempfile.TemporaryDirectory() as scratch:
-        flags = [f"--set={each}" for each in values.parameters] if values else []
+        flags = [f"--set={parameter}" for parameter in values.parameters] if values else []
         files = [chart.absolute() / name for name in values.files] if values else []
         if values and values.inline:
             files.append(Path(scratch, "values.yaml"))
@@ -68,16 +69,25 @@ def render_folder(chart: Path, release: Release, values: Values | None = None) -
 
 def missing_dependencies(chart: Path) -> list[str]:
     """Name the dependencies that a chart lists and does not hold."""
-    listed = (each for name in _LISTS for each in _settings(chart / name)["dependencies"])
-    return [each["name"].text for each in listed if not _is_held(chart, each["name"].text)]
+    listed = (
+        dependency for name in _LISTS for dependency in _settings(chart / name)["dependencies"]
+    )
+    return [
+        dependency["name"].text
+        for dependency in listed
+        if not _is_held(chart, dependency["name"].text)
+    ]
 
 
 def copied(chart: Path, copy: Path) -> Path:
     """Copy a chart, with each dependency that it takes from a folder and does not hold."""
     skip = shutil.ignore_patterns(".git")
     shutil.copytree(chart, copy, ignore=skip, copy_function=shutil.copyfile)
-    for each in (each for name in _LISTS for each in _settings(chart / name)["dependencies"]):
-        name, url = each["name"].text, each["repository"].text
+    for each in (
+        dependency for name in _LISTS for dependency in _settings(chart / name)["dependencies"]
+    ):
+        name = each["name"].text
+        url = each["repository"].text
         folder = chart / url.removeprefix("file://")
         is_near = url.startswith("file://") and (folder / "Chart.yaml").is_file()
         if is_near and re.fullmatch(r"\w[\w.-]*", name) and not _is_held(copy, name):
@@ -91,8 +101,13 @@ def _without_missing(chart: Path, copy: Path) -> Path:
     try:
         copied(chart, copy)
         for path in (copy / name for name in _LISTS):
-            if listed := (settings := _settings(path))["dependencies"]:
-                held = [each.value for each in listed if _is_held(copy, each["name"].text)]
+            settings = _settings(path)
+            if listed := settings["dependencies"]:
+                held = [
+                    dependency.value
+                    for dependency in listed
+                    if _is_held(copy, dependency["name"].text)
+                ]
                 path.write_text(yamltext.dump(settings.value | {"dependencies": held}))
     except OSError as error:
         raise ProgramError(f"it could not be copied ({error.strerror or 'a file in it'})") from None
@@ -115,7 +130,7 @@ def _is_held(chart: Path, name: str) -> bool:
 
 
 def is_packed_chart(archive: Path) -> bool:
-    """A damaged archive may be one, and helm then says what is wrong with it."""
+    """Tell whether an archive may hold a chart. Of a damaged one, helm says what is wrong."""
     try:
         with tarfile.open(archive, "r:gz") as tar:
             return any(re.fullmatch(r"[^/]+/Chart\.yaml", member.name) for member in tar)

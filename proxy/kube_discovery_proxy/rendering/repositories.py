@@ -50,7 +50,8 @@ class Commit:
 
     def __init__(self, url: str, revision: str, scratch: Path) -> None:
         _check(_GIT_URL, url, "its URL is not one for Git")
-        _check(_NAME, revision := revision or "HEAD", "its revision is no branch, tag or commit")
+        revision = revision or "HEAD"
+        _check(_NAME, revision, "its revision is no branch, tag or commit")
         self._folder = tempfile.mkdtemp(dir=scratch)
         self._git("init", "--quiet", "--bare", "--template=")
         try:
@@ -68,7 +69,7 @@ class Commit:
             self._entries[path] = _TreeEntry(mode, name, int(size) if size.isdigit() else 0)
 
     def files(self, path: str) -> Files:
-        """A file, or all under a folder, with links followed inside the repository."""
+        """Read a file, or all under a folder, with links followed inside the repository."""
         entries = self._under(path, 0)
         if sum(entry.size for entry in entries.values()) > MAX_CHART_BYTES:
             raise FetchError(f"it is larger than {MAX_CHART_BYTES >> 20} MiB")
@@ -104,20 +105,22 @@ class Commit:
 
 
 def pull(url: str, chart: str, version: str, scratch: Path) -> Files:
-    """A chart from a Helm or OCI repository. To Argo CD, a URL with no scheme is of the second."""
+    """Fetch a chart from a Helm or OCI repository. To Argo CD, a URL with no scheme is OCI."""
     url = url if "://" in url else f"oci://{url}"
     _check(_HELM_URL, url, "its URL is not one for Helm")
     _check(_VERSION, version, "its revision is no version")
     if chart:
         _check(_NAME, chart, "its chart has no valid name")
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    flags, name = [f"--destination={folder}", f"--version={version}"], chart
+    flags = [f"--destination={folder}", f"--version={version}"]
+    name = chart
     if not url.startswith("oci://"):
         flags.append(f"--repo={url}")
     else:
         name = posixpath.join(url, chart).rstrip("/")
         if version.startswith("sha256:"):
-            name, flags = f"{name}@{version}", flags[:1]
+            name = f"{name}@{version}"
+            flags = flags[:1]
         with suppress(ValueError):
             flags += ["--plain-http"] if is_loopback(URL(url).host) else []
     programs.run("helm", "pull", *flags, "--", name)
@@ -125,13 +128,16 @@ def pull(url: str, chart: str, version: str, scratch: Path) -> Files:
 
 
 def unpack(archive: bytes) -> Files:
-    files, total = {}, 0
+    files = {}
+    total = 0
     try:
         with tarfile.open(fileobj=io.BytesIO(archive), mode="r:gz") as tar:
             for member in tar:
-                if (total := total + member.size + tarfile.BLOCKSIZE) > MAX_CHART_BYTES:
+                total = total + member.size + tarfile.BLOCKSIZE
+                if total > MAX_CHART_BYTES:
                     raise FetchError(f"it is larger than {MAX_CHART_BYTES >> 20} MiB")
-                if member.isfile() and (file := tar.extractfile(member)):
+                file = tar.extractfile(member) if member.isfile() else None
+                if file:
                     files[posixpath.normpath(member.name)] = file.read()
     except (tarfile.TarError, OSError, EOFError, zlib.error):
         raise FetchError("an archive in it is damaged") from None

@@ -26,7 +26,8 @@ def placer(chart: Path) -> Callable[[Path, Kind], tuple[int, str]]:
     def place(template: Path, kind: Kind) -> tuple[int, str]:
         version = api_version(kind.group, kind.version)
         is_offered = kind in lifecycle.BY_KIND and version in tested()
-        return _line_in(template, version), _ALWAYS_OFFERED.format(version, kind) * is_offered
+        note = _ALWAYS_OFFERED.format(version, kind) if is_offered else ""
+        return _line_in(template, version), note
 
     return place
 

@@ -104,7 +104,7 @@ class Sandbox:
         return self.directory / f"{user}.kubeconfig"
 
     def request(self, method: str, path: str, body: object = None) -> tuple[int, bytes]:
-        """A call by `admin`."""
+        """Make a call as `admin`."""
         form = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.tokens['admin']}", "Content-Type": form}
         connection = self._connection()
@@ -241,5 +241,5 @@ def api_of(event: Event) -> Api:
 
 
 def removed_release(event: Event) -> str:
-    """The release that removes the API of this call, as the apiserver itself noted it."""
+    """Give the release that removes the API of this call, as the apiserver itself noted it."""
     return str(event.get("annotations", {}).get("k8s.io/removed-release", ""))

@@ -47,7 +47,8 @@ def cache() -> Path:
 
 
 def _fetch(prefix: Path, packages: Sequence[str]) -> None:
-    wanted, cause = " and ".join(packages), ""
+    wanted = " and ".join(packages)
+    cause = ""
     command = [sys.executable, "-m", __name__, CHANNEL, str(prefix), *packages]
     print(f"Fetching {wanted} into {cache()}, once.", file=sys.stderr)
     for seconds in TRIES:

@@ -19,7 +19,7 @@ class ClusterAuthority:
         self.pem = self._sign(_NAME, self._key, x509.BasicConstraints(ca=True, path_length=None))
 
     def issue(self, subject: str, host: str = "", days: int = 30) -> tuple[bytes, bytes]:
-        """A certificate and its key, for a host or else for loopback. `subject` is as CN=x,O=y."""
+        """Make a certificate and its key, for a host or loopback. `subject` is as CN=x,O=y."""
         key = new_key()
         names = x509.SubjectAlternativeName([x509.DNSName(host)] if host else _LOOPBACK)
         return self._sign(subject, key, names, days), key_pem(key)

@@ -52,7 +52,7 @@ class Process:
         return self.log.read_text(errors="replace")
 
     def wait_for(self, condition: Callable[[], T | None]) -> T:
-        """The first true value of `condition`, as long as the program runs."""
+        """Wait for the first true value of `condition`, as long as the program runs."""
         started = time.monotonic()
         while not (value := condition()):
             waited = time.monotonic() - started
@@ -73,8 +73,8 @@ def free_port() -> int:
         with suppress(OSError), ExitStack() as attempt:
             claim = attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM))
             claim.bind(("127.0.0.1", port))
-            for each in (port, port + 1):
-                socket.create_server(("127.0.0.1", each)).close()
+            for claimed in (port, port + 1):
+                socket.create_server(("127.0.0.1", claimed)).close()
             _claims.push(attempt.pop_all())
             return port
     raise UserError("there is no free port on loopback")

@@ -14,7 +14,8 @@ from kube_discovery_proxy.schemas.validation import Schema
 
 class ManifestJudge:
     def __init__(self, known: KnownCrds) -> None:
-        self.known, self.flawed = known, Flawed()
+        self.known = known
+        self.flawed = Flawed()
         # The kinds whose schemas have CEL rules, and those of a given group that have no CRD.
         self.with_rules: set[Kind] = set()
         self.not_given: set[GroupKind] = set()
@@ -24,11 +25,14 @@ class ManifestJudge:
         return kind.group in self.known.upgrade.groups
 
     def add(self, item: Object, file: str, line: int) -> None:
-        if not (self.concerns(item.kind) and (found := self._schemas(item.kind))):
+        found = self._schemas(item.kind) if self.concerns(item.kind) else None
+        if not found:
             return
         kind, old, new = found
-        before, after = old.judge(item.place.value) if old else None, new.judge(item.place.value)
-        place, flaws = Place(file, line, item.title), vendors.new_flaws(before, after)
+        before = old.judge(item.place.value) if old else None
+        after = new.judge(item.place.value)
+        place = Place(file, line, item.title)
+        flaws = vendors.new_flaws(before, after)
         self.flawed.add(kind, place, flaws)
         if not (before or flaws):
             self.flawed.add(kind, place, after.flaws, blocks=False)
@@ -39,17 +43,24 @@ class ManifestJudge:
 
     def _find_schemas(self, kind: Kind) -> tuple[Kind, Schema | None, Schema] | None:
         """Find the version that an object will be in, its schema, and the one that it has now."""
-        if not (target := self.known.upgrade.target(kind.group, kind.kind)):
+        target = self.known.upgrade.target(kind.group, kind.kind)
+        if not target:
             self.not_given.add(kind.group_kind)
             return None
-        moves, definitions = kind.version not in target.crd.served, self.known.of(kind)
-        earlier = [each for each in definitions if moves or not each.is_like(target)]
-        if not target.crd.served or (moves and any(each.crd.has_webhook for each in definitions)):
+        moves = kind.version not in target.crd.served
+        definitions = self.known.of(kind)
+        earlier = [
+            definition for definition in definitions if moves or not definition.is_like(target)
+        ]
+        if not target.crd.served or (
+            moves and any(definition.crd.has_webhook for definition in definitions)
+        ):
             return None
         version = target.newest_first[0] if moves else kind.version
         old = next(
             (Schema(e.schemas[kind.version]) for e in earlier if kind.version in e.schemas), None
         )
-        if (new := Schema(target.schemas[version])).has_rules:
+        new = Schema(target.schemas[version])
+        if new.has_rules:
             self.with_rules.add(target.crd.kind(version))
         return target.crd.kind(version), old, new

@@ -48,13 +48,15 @@ def fragile(differences: Differences) -> tuple[str, ...]:
 def _walk(
     old: SchemaNode, new: SchemaNode, field: str
 ) -> Iterator[tuple[str, tuple[SchemaNode | None, SchemaNode | None]]]:
-    before, after = _own(old), _own(new)
+    before = _own(old)
+    after = _own(new)
     if old.get(PRESERVE) and not new.get(PRESERVE) and "%" not in _children(new):
         yield field, ({}, None)  # it now prunes, and only the whole schema could tell what
         return
     if differing := {key for key in before | after if before.get(key) != after.get(key)}:
         yield field, (_only(before, differing), _only(after, differing))
-    old_children, new_children = _children(old), _children(new)
+    old_children = _children(old)
+    new_children = _children(new)
     for step in old_children | new_children:
         inner = f"{field}.{step}".lstrip(".")
         if step not in old_children:

@@ -30,6 +30,11 @@ class Flaw(NamedTuple):
     keyword: str
     words: str
 
+    @property
+    def key(self) -> tuple[Path, str]:
+        """What two judgements of the same flaw have in common."""
+        return self.path, self.keyword
+
     def __str__(self) -> str:
         return clip(f"{str(Cursor(None, self.path)) or 'it'} {self.words}")
 
@@ -43,15 +48,16 @@ class Judged(NamedTuple):
 
     def beyond(self, *others: "Judged") -> list[Flaw]:
         """Give the flaws that not all of these other judgements have too."""
-        known = [{flaw[:2] for flaw in other.flaws} for other in others] or [set()]
-        return [flaw for flaw in self.flaws if not all(flaw[:2] in each for each in known)]
+        known = [{flaw.key for flaw in other.flaws} for other in others] or [set()]
+        return [flaw for flaw in self.flaws if not all(flaw.key in keys for keys in known)]
 
 
 class Schema:
     """The schema of one version. If it `is_partial`, only a field that is marked is unknown."""
 
     def __init__(self, root: SchemaNode, *, is_partial: bool = False) -> None:
-        self.root, self._is_partial = root, is_partial
+        self.root = root
+        self._is_partial = is_partial
 
     @cached_property
     def has_rules(self) -> bool:
@@ -71,14 +77,21 @@ class Schema:
         self, value: Any, node: SchemaNode, path: Path, judged: Judged, free: tuple[str, ...] = ()
     ) -> Any:
         """Prune and default a value, which the apiserver does before it validates."""
-        if isinstance(value, list) and isinstance(inner := node.get("items"), dict):
+        if isinstance(value, list) and isinstance(node.get("items"), dict):
+            inner = node["items"]
             items = [self._prepared(v, inner, (*path, n), judged) for n, v in enumerate(value)]
             if _has_duplicates(items, node):
                 judged.flaws.append(Flaw(path, "unique", "has the same item twice"))
             return items
-        if not isinstance(value, dict):
-            return value
-        properties, others = node.get("properties", {}), node.get("additionalProperties")
+        if isinstance(value, dict):
+            return self._prepared_mapping(value, node, path, judged, free)
+        return value
+
+    def _prepared_mapping(
+        self, value: Any, node: SchemaNode, path: Path, judged: Judged, free: tuple[str, ...]
+    ) -> Any:
+        properties = node.get("properties", {})
+        others = node.get("additionalProperties")
         free = _OWN_FIELDS if node.get("x-kubernetes-embedded-resource") else free
         keeps = self._is_partial or others is True or node.get(PRESERVE)
         result = {}
@@ -120,7 +133,8 @@ def _library() -> tuple[Any, Any]:
             return None
 
     def pattern(_: Any, wanted: str, value: Any, __: Any) -> Iterator[Exception]:
-        if isinstance(value, str) and (rule := compiled(wanted)) and not rule.search(value):
+        rule = compiled(wanted)
+        if isinstance(value, str) and rule and not rule.search(value):
             yield jsonschema.ValidationError("")
 
     formats = jsonschema.FormatChecker(["ipv4", "ipv6"])
@@ -143,20 +157,22 @@ def _draft_7(node: Any) -> Any:
     new = {key: value for key, value in node.items() if not key.startswith(("x-", "$"))}
     for key in new.keys() & {"items", "additionalProperties", "anyOf", "allOf", "oneOf", "not"}:
         new[key] = _draft_7(new[key])
-    new["properties"] = {key: _draft_7(each) for key, each in node.get("properties", {}).items()}
+    new["properties"] = {key: _draft_7(field) for key, field in node.get("properties", {}).items()}
     for limit in ("Minimum", "Maximum"):
         if new.pop(f"exclusive{limit}", False) and limit.lower() in new:
             new[f"exclusive{limit}"] = new.pop(limit.lower())
     types = (
         ["integer", "string"] if node.get("x-kubernetes-int-or-string") else [new.pop("type", "")]
     )
-    if all(each in ("object", "array", "string", "integer", "number", "boolean") for each in types):
-        new["type"] = types + ["null"] * bool(node.get("nullable"))
+    if all(name in ("object", "array", "string", "integer", "number", "boolean") for name in types):
+        new["type"] = [*types, "null"] if node.get("nullable") else types
     return new
 
 
 def _flaws(error: Any) -> Iterator[Flaw]:
-    path, keyword, wanted = tuple(error.absolute_path), error.validator, error.validator_value
+    path = tuple(error.absolute_path)
+    keyword = error.validator
+    wanted = error.validator_value
     if keyword == "required":
         missing = (key for key in wanted if key not in error.instance)
         yield from (Flaw((*path, key), keyword, "is required") for key in missing)
@@ -170,7 +186,8 @@ def _flaws(error: Any) -> Iterator[Flaw]:
 
 
 def _has_duplicates(items: list[Any], node: SchemaNode) -> bool:
-    keys, kind = node.get("x-kubernetes-list-map-keys", ()), node.get("x-kubernetes-list-type")
+    keys = node.get("x-kubernetes-list-map-keys", ())
+    kind = node.get("x-kubernetes-list-type")
     if kind == "map":
         items = [[item.get(key) for key in keys] for item in items if isinstance(item, dict)]
     return kind in ("map", "set") and len(set(map(repr, items))) < len(items)

@@ -72,7 +72,8 @@ class Metrics:
         self.snapshot: Callable[[], Snapshot] = Snapshot
         # By the value of `remote_cluster`. With None, no series has that label.
         self.remotes: dict[str, Metrics] | None = None
-        self._registry, self._process = CollectorRegistry(), CollectorRegistry()
+        self._registry = CollectorRegistry()
+        self._process = CollectorRegistry()
         self._registry.register(_SnapshotCollector(lambda: self.snapshot()))
         self._series: set[tuple[str, ...]] = set()
         self._max_series = MAX_FLAGGED_SERIES // 10 if remote else MAX_FLAGGED_SERIES
@@ -95,7 +96,8 @@ class Metrics:
         )
         self._traffic = _Traffic()
         self._registry.register(self._traffic)
-        self.answered, self.finished = self._traffic.answered, self._traffic.finished
+        self.answered = self._traffic.answered
+        self.finished = self._traffic.finished
         self.open_watches = self._gauge("open_watches", "Watches being relayed.")
         self.open_tunnels = self._gauge("open_tunnels", "Upgraded connections being relayed.")
         self.hidden_resources = self._gauge(
@@ -128,17 +130,21 @@ class Metrics:
 
     def flagged(self, api: Api, info: RequestInfo, flag: Flag, user_agent: str) -> None:
         product = _PRODUCT.match(user_agent)
-        client, subresource = product[0] if product else "unknown", info.subresource
-        outcome, verb = (flag.status.value, flag.action), _verb(info)
+        client = product[0] if product else "unknown"
+        subresource = info.subresource
+        outcome = (flag.status.value, flag.action)
+        verb = _verb(info)
         release = str(flag.removed_in or "")
 
         series = (*outcome, *api, subresource, release, verb, client)
         if len(self._series) < self._max_series:
             self._series.add(series)
         elif series not in self._series:
-            client, subresource = OTHER, subresource and OTHER
+            client = OTHER
+            subresource = subresource and OTHER
             if api not in lifecycle.TABLE:
-                api, release = Api(OTHER, OTHER, OTHER), ""
+                api = Api(OTHER, OTHER, OTHER)
+                release = ""
         self._flagged.labels(*outcome, *api, subresource, release, verb, client).inc()
         served = "false" if flag.gone else "true"
         self._last_flagged.labels(*outcome, *api, release, client, served).set_to_current_time()
@@ -234,21 +240,21 @@ class _SnapshotCollector(Collector):
             "1 for each reason for which the proxy hides less than its mode asks.",
             ("cause", "api", "application", "next_step"),
             (
-                (each.cause, each.api, each.application, _step(each))
-                for each in now.standing.hiding_less
+                (rest.cause, rest.api, rest.application, _step(rest))
+                for rest in now.standing.hiding_less
             ),
         )
         yield _ones(
             "application_stuck",
             "1 for each application that has a kind which exclude or deny withholds.",
             ("application", "api", "next_step"),
-            ((each.application, each.api, each.next_step) for each in now.standing.stuck),
+            ((stuck.application, stuck.api, stuck.next_step) for stuck in now.standing.stuck),
         )
         yield _ones(
             "list_failing",
             "1 for each kind whose list fails for Argo CD.",
             ("api", "kind", "fallback"),
-            ((each.api, each.kind, each.fallback) for each in now.standing.failing),
+            ((failing.api, failing.kind, failing.fallback) for failing in now.standing.failing),
         )
         yield _held(now.standing.held)
 

@@ -80,7 +80,8 @@ async def running(
             )
 
         handler = Handler(cluster, entry.identity)
-        api, monitoring = Front(handler.answer), Listener(partial(probes.answer, cluster))
+        api = Front(handler.answer)
+        monitoring = Listener(partial(probes.answer, cluster))
         stack.push_async_callback(monitoring.stop, 1)
         stack.push_async_callback(api.stop, DRAIN_SECONDS)
         stack.callback(handler.end_watches)

@@ -19,7 +19,9 @@ class Reply:
     """
 
     def __init__(self, status: int, headers: Headers, body: bytes = b"") -> None:
-        self.status, self.headers, self.body = status, headers, body
+        self.status = status
+        self.headers = headers
+        self.body = body
         if body:
             headers["Content-Length"] = str(len(body))
         self.on_close: Callable[[Any], object] | None = None
@@ -29,7 +31,7 @@ class Reply:
         return Reply(error.code, Headers.of(error.headers.items()), error.body())
 
     async def read(self) -> bytes:
-        """The next piece, or none at the end."""
+        """Give the next piece, or none at the end."""
         piece, self.body = self.body, b""
         return piece
 

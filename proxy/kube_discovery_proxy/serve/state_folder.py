@@ -54,7 +54,7 @@ def token(directory: Path, endpoint: Endpoint) -> str:
 
 
 def secret(directory: Path) -> bytes:
-    """The key from which tokens and passwords are derived."""
+    """Give the key from which tokens and passwords are derived."""
     with _locked(directory):
         return _kept(
             directory / "secret", _parse_secret, lambda: secrets.token_hex(_SECRET_BYTES).encode()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
-    """A reader sees the old file or the new one, even after a crash or on a full disk."""
+    """Write so that a reader sees the old file or the new, after a crash or on a full disk too."""
     path = path.resolve()
     with suppress(OSError):
         if path.read_bytes() == content and path.stat().st_mode & 0o777 == mode:

@@ -76,7 +76,8 @@ class FloodGuard:
         name = event["event"]
         if name == "flagged_request":
             return event
-        if (minute := int(time.monotonic() // 60)) != self._minute:
+        minute = int(time.monotonic() // 60)
+        if minute != self._minute:
             self._minute = minute
             self._counts.clear()
         line = repr(event)
@@ -104,7 +105,7 @@ def configure(level: str, log_format: str) -> Sink:
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_LibraryLogs()], level=logging.WARNING, force=True)
-    logging.captureWarnings(True)
+    logging.captureWarnings(capture=True)
     return sink
 
 

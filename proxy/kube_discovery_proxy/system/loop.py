@@ -112,7 +112,8 @@ def raise_open_file_limit() -> None:
 
 def steady_heap() -> None:
     """Keep glibc from giving back, and faulting in again, the memory of each piece of a list."""
-    trim_threshold, mmap_threshold = -1, -3
+    trim_threshold = -1
+    mmap_threshold = -3
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 4 << 20)

@@ -21,7 +21,7 @@ class ProgramError(Exception):
 
 
 def run(*command: str | Path, stdin: bytes = b"", env: Mapping[str, str] = {}) -> bytes:
-    """What it prints. It has no terminal to ask at, and is ended with its children if it hangs."""
+    """Run a program with no terminal, and give its output. End its process group if it hangs."""
     try:
         process = subprocess.Popen(
             command,

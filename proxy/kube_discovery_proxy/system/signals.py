@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def held() -> Iterator[None]:
-    """A signal that comes inside the block takes effect at its end."""
+    """Hold back until its end each signal that comes inside the block."""
     arrived: list[int] = []
     before = {
         number: signal.signal(number, lambda number, _: arrived.append(number))

@@ -80,7 +80,7 @@ class FreshFlights(Generic[T]):
 
 
 def start(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """A task whose failure may go unseen: all who waited for it may have left by then."""
+    """Start a task whose failure may go unseen, since all who waited may have left by then."""
     task = asyncio.create_task(work)
     task.add_done_callback(lambda run: run.cancelled() or run.exception())
     return task

@@ -29,7 +29,7 @@ _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
 
 
 def load(data: bytes, source: str) -> Node | None:
-    """The file's one document, or None if it is empty."""
+    """Give the file's one document, or None if it is empty."""
     if len(data) > MAX_BYTES:
         raise UserError(f"{source}: larger than {MAX_BYTES >> 20} MiB; is it the right file?")
     data = yamltext.parsable(data.decode(errors=_KEEP)).encode(errors=_KEEP)
@@ -48,7 +48,7 @@ def load(data: bytes, source: str) -> Node | None:
 
 
 def child(node: Node | None, key: str) -> Node | None:
-    """The value of exactly this key, if the node is a mapping that has one."""
+    """Give the value of exactly this key, if the node is a mapping that has one."""
     pairs = node.value if isinstance(node, MappingNode) else ()
     return next((v for k, v in pairs if k.value == key and not _is_null(v)), None)
 
@@ -63,7 +63,7 @@ def place(node: Node) -> str:
 
 
 def plain(node: Node | None) -> Any:
-    """A node as ordinary Python values, for what is passed on unread."""
+    """Give a node as ordinary Python values, for what is passed on unread."""
     try:
         return node and yaml.constructor.SafeConstructor().construct_document(node)
     except (yaml.YAMLError, ValueError):
@@ -91,7 +91,7 @@ class Reader:
     def fields(
         self, node: Node | None, names: Collection[str], also: Collection[str] = ()
     ) -> dict[str, Node]:
-        """A mapping's values by name, less the empty ones. `also` is never suggested."""
+        """Give a mapping's values by name, less the empty ones. `also` is never suggested."""
         if node is None or _is_null(node):
             return {}
         if not isinstance(node, MappingNode):
@@ -120,7 +120,7 @@ class Reader:
         return {name: value for name, value in (merged | found).items() if not _is_null(value)}
 
     def items(self, node: Node | None) -> list[Node]:
-        """A list's items. A single value counts as a list of one."""
+        """Give a list's items. A single value counts as a list of one."""
         nodes = node.value if isinstance(node, SequenceNode) else [node]
         return [item for item in nodes if item is not None and not _is_null(item)]
 
@@ -135,7 +135,7 @@ class Reader:
         return [self.text(item) for item in self.items(node)]
 
     def parsed(self, node: Node | None, parse: Callable[[str], T]) -> T | None:
-        """A value by `parse`, whose ValueError becomes a complaint. None if empty or bad."""
+        """Give a value by `parse`, whose ValueError becomes a complaint. None if empty or bad."""
         text = self.text(node).strip()
         if node is None or not text:
             return None

@@ -75,7 +75,8 @@ def explain(error: yaml.YAMLError, source: str, depth: int, text: str = "") -> s
             f"{source}: at byte {error.position}, not text in UTF-8, or in UTF-16 with a "
             "byte-order mark; save it as UTF-8, without control characters"
         )
-    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None)
     if "nesting depth" in str(problem):  # libyaml reads ahead, and may meet its own limit first
         return f"{source}: {TOO_DEEP.format(depth)}"
     if str(problem).endswith("split it"):

@@ -51,7 +51,8 @@ class AuditLedger:
     """Counts each request once, though it has up to three events, and logs may overlap."""
 
     def __init__(self, view: PolicyView, title: str = "") -> None:
-        self._view, self._title = view, title
+        self._view = view
+        self._title = title
         self._remotes: dict[str, AuditLedger] = {}
         self._ledger = Ledger(math.inf, Source.AUDIT_LOG)
         self._is_audit_log = self._has_reads = self._has_dropped = False
@@ -68,7 +69,10 @@ class AuditLedger:
         self._spans(request.time)
         deprecated = request.annotations.get("k8s.io/deprecated") == "true"
         release = request.annotations.get("k8s.io/removed-release")
-        if not (request.info.api and (flag := self._flag(request.info.api, deprecated, release))):
+        if not request.info.api:
+            return
+        flag = self._flag(request.info.api, release, deprecated=deprecated)
+        if not flag:
             return
         if request.caller.user_agent.startswith(f"{NAME}/") and lifecycle.is_custom(
             request.info.api.group
@@ -76,12 +80,15 @@ class AuditLedger:
             return  # `plan` and `migrate`, which read the old version to see that nothing is lost
         # A server marks each call to a deprecated API that it serves, even for an absent object.
         gone = request.code == 404 and not deprecated and flag.deprecated_in is not None
-        flag, key = flag if flag.gone == gone else replace(flag, gone=gone), hash(request.id)
+        flag = flag if flag.gone == gone else replace(flag, gone=gone)
+        key = hash(request.id)
         self._unanswered.pop(key, None)
         if request.code is None and len(self._unanswered) < REMEMBERED_REQUESTS // 10:
             self._unanswered[key] = request, flag
         else:
-            self._count(key, request, flag, ledger.counts(request.code or 0, warned=deprecated))
+            self._count(
+                key, request, flag, counts=ledger.counts(request.code or 0, warned=deprecated)
+            )
 
     def add_own(self, line: Line) -> None:
         """Take in a line of the proxy's own log, which has only the requests that were flagged."""
@@ -97,9 +104,10 @@ class AuditLedger:
             remote.add_own(line)
             return
         self._ledger.requests += 1
-        info, denied = line.info, line.action == "denied"
+        info = line.info
+        denied = line.action == "denied"
         assert info.api
-        flag = self._flag(info.api, line.status != Status.HIDDEN, line.removed_in)
+        flag = self._flag(info.api, line.removed_in, deprecated=line.status != Status.HIDDEN)
         if flag and line.status == Status.REMOVED and not (line.removed_in or flag.removed_by):
             # The proxy's policy or its cluster knew of a vendor's removal.
             flag = replace(flag, status=Status.REMOVED, removed_by=Remover.VENDOR)
@@ -111,17 +119,19 @@ class AuditLedger:
                 replacement=flag.replacement or clip(line.replacement),
             )
             request = AuditedRequest(line, info, line.caller, line.code, {}, line.time.timestamp())
-            self._count(hash(line), request, flag, denied or ledger.counts(line.code, warned=False))
+            counts = denied or ledger.counts(line.code, warned=False)
+            self._count(hash(line), request, flag, counts=counts)
 
     def _spans(self, moment: float | None) -> None:
         if moment is not None:
-            self._ledger.since, self._end = min(self._ledger.since, moment), max(self._end, moment)
+            self._ledger.since = min(self._ledger.since, moment)
+            self._end = max(self._end, moment)
 
     def report(self, gaps: Iterable[Gap]) -> Report | None:
         """Sum up the events, or give None if there was none."""
         while self._unanswered:
             key, (request, flag) = self._unanswered.popitem()
-            self._count(key, request, flag, True)
+            self._count(key, request, flag, counts=True)
         if not (self._ledger.requests or self._end):
             return None
         if not self._end:  # every time was cut off
@@ -130,9 +140,11 @@ class AuditLedger:
             remote._spans(self._ledger.since)
             remote._spans(self._end)
         summed = self._ledger.report(None, self._view.target, self._end)
-        own = [_ONLY_WRITES] * (self._is_audit_log and not self._has_reads) + [
-            _DROPPED
-        ] * self._has_dropped
+        own = []
+        if self._is_audit_log and not self._has_reads:
+            own.append(_ONLY_WRITES)
+        if self._has_dropped:
+            own.append(_DROPPED)
         return msgspec.structs.replace(
             summed,
             scope=SCOPE if self._is_audit_log else ledger.SCOPE,
@@ -144,10 +156,10 @@ class AuditLedger:
         ).concluded()
 
     def _unknown_removals(self) -> Iterable[Gap]:
-        """The proxy's own log has only flagged calls, and so need not know a group."""
+        """Say what was not judged. The proxy's own log need not know every group."""
         return unjudged.gaps(self._view, self._groups) if self._is_audit_log else ()
 
-    def _count(self, key: int, request: AuditedRequest, flag: Flag, counts: bool) -> None:
+    def _count(self, key: int, request: AuditedRequest, flag: Flag, *, counts: bool) -> None:
         recent, older = self._counted
         if key in recent or key in older:
             return
@@ -155,11 +167,12 @@ class AuditLedger:
         if len(recent) >= REMEMBERED_REQUESTS:
             self._counted = set(), recent
         if counts and request.info.api:
-            caller, api = Caller(*map(clip, request.caller)), Api(*map(clip, request.info.api))
+            caller = Caller(*map(clip, request.caller))
+            api = Api(*map(clip, request.info.api))
             info = request.info._replace(verb=clip(request.info.verb))
             self._ledger.record(api, info, flag, caller, request.time or self._end or time.time())
 
-    def _judge_api(self, api: Api, deprecated: bool, release: str | None) -> Flag | None:
+    def _judge_api(self, api: Api, release: str | None, *, deprecated: bool) -> Flag | None:
         said = Lifecycle(removed_in=warning.release_in(release)) if deprecated else None
         if len(self._groups) < MAX_GROUPS:
             self._groups.add(api.group)

@@ -143,7 +143,7 @@ def requests(entry: LogEntry) -> Iterator[AuditedRequest | None]:
 
 
 def from_value(value: Any) -> LogEntry:
-    """An event as text, a row of AKSAudit, or anything that `DECODER` takes."""
+    """Read an event as text, a row of AKSAudit, or anything that `DECODER` takes."""
     if isinstance(value, str) and '"RequestUri"' in value:
         value = _whole_fields(value[value.find("{") :])
     if isinstance(value, str):
@@ -180,7 +180,9 @@ def _decoded(text: str) -> LogEntry:
 
 def _whole_fields(text: str) -> dict[str, Any]:
     """Read the fields of a JSON object, up to the first that is cut."""
-    fields, at, decoder = {}, 0, json.JSONDecoder()
+    fields = {}
+    at = 0
+    decoder = json.JSONDecoder()
     with suppress(ValueError):
         while key := _NEXT_KEY.match(text, at):
             fields[key[1]], at = decoder.raw_decode(text, key.end())
@@ -207,7 +209,8 @@ def _request(entry: LogEntry, fallback: datetime | None = None) -> AuditedReques
     if not (entry.verb and (own or entry.object_ref or entry.request_uri)):
         return None
     info = classify("GET", entry.request_uri)._replace(verb=entry.verb)
-    if (ref := entry.object_ref) and ref.api_version and ref.resource:
+    ref = entry.object_ref
+    if ref and ref.api_version and ref.resource:
         api = Api(ref.api_group, ref.api_version, ref.resource)
         info = RequestInfo(entry.verb, api, ref.subresource, ref.namespace, ref.name)
     user = entry.impersonated_user or entry.user or _User()
@@ -223,7 +226,8 @@ def _from_gke(entry: LogEntry, payload: _GkePayload, time: float) -> AuditedRequ
     path = re.sub("^/apis/core/", "/api/", f"/apis/{payload.resource_name}")
     if payload.resource_name and not payload.resource_name.startswith("projects/"):
         info = classify("GET", path)._replace(verb=info.verb)
-    user, agent = payload.authentication_info, payload.request_metadata
+    user = payload.authentication_info
+    agent = payload.request_metadata
     caller = Caller(user.principal_email, agent.caller_supplied_user_agent)
     key = (entry.operation and entry.operation.id) or entry.insert_id or (time, caller, path)
     code = _GRPC_CODES.get(payload.status.code, 200)

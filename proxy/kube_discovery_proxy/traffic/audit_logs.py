@@ -43,15 +43,19 @@ class _MorePagesError(Exception):
 def read(paths: Iterable[str], view: PolicyView) -> Report:
     ledger = AuditLedger(view)
     gaps = [gap for path in paths for gap in _read_one(path, ledger)]
-    if (report := ledger.report(gaps)) is None:
+    report = ledger.report(gaps)
+    if report is None:
         problems = [f"found no audit event; {_REMEDY}", *(gap.message for gap in gaps)]
         raise UserError("\n  ".join(problems))
     return report
 
 
 def _read_one(path: str, ledger: AuditLedger) -> Iterator[Gap]:
-    """What of the file could not be read."""
-    skipped, first, number, gap = 0, 0, 0, partial(Gap, Source.AUDIT_LOG)
+    """Read one file into the ledger, and yield what could not be read of it."""
+    skipped = 0
+    first = 0
+    number = 0
+    gap = partial(Gap, Source.AUDIT_LOG)
     with ExitStack() as stack:
         try:
             file = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
@@ -67,7 +71,8 @@ def _read_one(path: str, ledger: AuditLedger) -> Iterator[Gap]:
                 elif request:
                     ledger.add(request)
                 else:
-                    skipped, first = skipped + 1, first or number
+                    skipped = skipped + 1
+                    first = first or number
         except _MorePagesError:
             message = f"{path}: CloudWatch has more pages than it holds."
             yield gap(GapCause.PARTIAL, message, "Export it without --max-items or --no-paginate.")
@@ -105,8 +110,11 @@ def _requests(text: IO[str]) -> Iterator[AuditedRequest | Line | None]:
 
 
 def _values(buffer: str, text: IO[str]) -> Iterator[Any]:
-    """The entries of an array or an envelope, or several that jq has indented."""
-    decoder, at, ended, in_array = json.JSONDecoder(), 0, False, False
+    """Give the entries of an array or an envelope, or several that jq has indented."""
+    decoder = json.JSONDecoder()
+    at = 0
+    ended = False
+    in_array = False
     while True:
         between = _BETWEEN.match(buffer, at)
         assert between
@@ -123,7 +131,9 @@ def _values(buffer: str, text: IO[str]) -> Iterator[Any]:
             if ended or len(buffer) - at > MAX_EVENT_CHARACTERS:
                 raise
             more = text.read(max(len(buffer) - at, 1 << 16))
-            buffer, at, ended = buffer[at:] + more, 0, not more
+            buffer = buffer[at:] + more
+            at = 0
+            ended = not more
             continue
         if not key:
             yield value

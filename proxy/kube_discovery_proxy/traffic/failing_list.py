@@ -31,7 +31,7 @@ def stored_version(error: str) -> str | None:
 
 def timed_out(stored: Api) -> str:
     """Word an error for a webhook that hangs, so that `stored_version` can read it."""
-    return f"no answer in time; the conversion webhook for {'/'.join(stored[:2])} seems to hang"
+    return f"no answer in time; the conversion webhook for {stored.group_version} seems to hang"
 
 
 def explain(api: Api, kind: str, error: str, fallback: str) -> FailingList:

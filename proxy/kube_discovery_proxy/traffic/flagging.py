@@ -63,13 +63,17 @@ def flag(
     verdict = view.verdict(api, kind)
     ending = view.removals.ending(api, kind, row.removed_in, may_be_gone=may_be_gone)
     if ending and (ending.is_due or ending.by is Remover.VENDOR):
-        status, what = Status.REMOVED if ending.is_due else Status.DEPRECATED, ending.words
+        status = Status.REMOVED if ending.is_due else Status.DEPRECATED
+        what = ending.words
     elif warned or reached(row.deprecated_in, view.server):
-        status, what = Status.DEPRECATED, "is deprecated"
+        status = Status.DEPRECATED
+        what = "is deprecated"
     elif verdict.hidden:
-        status, what = Status.HIDDEN, f"is hidden ({verdict.reason})"
+        status = Status.HIDDEN
+        what = f"is hidden ({verdict.reason})"
     elif view.is_twin(api):
-        status, what = Status.HIDDEN, f"is an old name of {lifecycle.TWINS[api]} objects"
+        status = Status.HIDDEN
+        what = f"is an old name of {lifecycle.TWINS[api]} objects"
     else:
         return None
 
@@ -96,14 +100,15 @@ def flag(
 
 def denies(view: PolicyView, api: Api, kind: str = "") -> bool:
     """Whether a call is denied. Only what discovery hides is, so never a kept API."""
-    policy, kind = view.policy, kind or view.kind(api)
+    policy = view.policy
+    kind = kind or view.kind(api)
     if not (policy.denies and view.verdict(api, kind).hidden):
         return False
     return policy.deny is Deny.HIDDEN or view.is_removed(api, kind)
 
 
 def _announced(view: PolicyView, api: Api, warned: Lifecycle | None) -> Lifecycle:
-    """What the server said, less any releases that are a vendor's: CRDs copy the wording."""
+    """Give what the server said, less a vendor's releases, since CRDs copy the wording."""
     if warned is None or api.group in lifecycle.GROUPS:
         return warned or Lifecycle()
     # A group newer than the table is under k8s.io, and is not served past its removal. Gateway API
@@ -138,7 +143,7 @@ def _successor(
 
 
 def _shown(view: PolicyView, group: str, kind: str) -> Iterator[Kind]:
-    """The versions of a kind that outlive the target, and that only the mode may be hiding."""
+    """Find the versions of a kind that outlive the target, and that no rule hides."""
     for version in view.catalog.get(group, ()):
         for name, resource in (version.resources or {}).items():
             api = Api(group, version.name, name)

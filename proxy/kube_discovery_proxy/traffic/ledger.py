@@ -200,7 +200,8 @@ def counts(code: int, *, warned: bool) -> bool:
 
 
 def _row(api: Api, tally: Tally, target: Release | None) -> ApiRow:
-    flag, total = tally.flag, tally.forwarded + tally.denied
+    flag = tally.flag
+    total = tally.forwarded + tally.denied
     callers = sorted(tally.callers.values(), key=lambda row: -row.forwarded - row.denied)
     objects = sorted(tally.objects.values(), key=lambda row: -row.requests)
     # The target may have moved on since the last call, and a flag keeps only its release.

@@ -13,6 +13,7 @@ from kube_discovery_proxy.gitops.guard.deletes import RefusedDelete
 from kube_discovery_proxy.policy import unjudged
 from kube_discovery_proxy.policy.hiding_less import BYPASSED, Notice
 from kube_discovery_proxy.policy.stuck import Stuck
+from kube_discovery_proxy.text import sentence
 from kube_discovery_proxy.traffic.failing_list import FailingList
 from kube_discovery_proxy.traffic.flagging import Status
 
@@ -93,7 +94,8 @@ class ApiRow(msgspec.Struct):
         forwarded = self.forwarded - sum(row.forwarded for row in earlier)
         denied = self.denied - sum(row.denied for row in earlier)
         if (self.last_by_others or moment) < moment:  # also those that are no longer listed
-            forwarded, denied = own, 0
+            forwarded = own
+            denied = 0
         return msgspec.structs.replace(
             self, callers=recent, forwarded=forwarded, denied=denied, kubernetes_own=own
         )
@@ -146,7 +148,7 @@ class Report(msgspec.Struct):
 
     @property
     def deprecated(self) -> bool:
-        rows = (row for each in (self, *self.remote_clusters) for row in each.apis)
+        rows = (row for clusters in (self, *self.remote_clusters) for row in clusters.apis)
         return any(row.status is Status.DEPRECATED and not row.only_kubernetes for row in rows)
 
     @property
@@ -162,9 +164,9 @@ class Report(msgspec.Struct):
 
     def concluded(self) -> "Report":
         """Add the gaps and the outcome that follow from all else that it says."""
-        remotes = [each.concluded() for each in self.remote_clusters]
+        remotes = [clusters.concluded() for clusters in self.remote_clusters]
         coverage = self.coverage.with_gaps(*self._gaps())
-        fleet = coverage.with_gaps(*(gap for each in remotes for gap in each.coverage.gaps))
+        fleet = coverage.with_gaps(*(gap for cluster in remotes for gap in cluster.coverage.gaps))
         return msgspec.structs.replace(
             self,
             remote_clusters=remotes,
@@ -194,15 +196,14 @@ class Report(msgspec.Struct):
             blockers=[str(row.api) for row in rows if row.blocks],
             scope=scope,
             coverage=coverage,
-            remote_clusters=[each.since(moment, now) for each in self.remote_clusters],
+            remote_clusters=[clusters.since(moment, now) for clusters in self.remote_clusters],
         ).concluded()
 
     def _gaps(self) -> Iterator[Gap]:
         yield from unjudged.past_the_table(Release.parse(self.target) if self.target else None)
         gap = partial(Gap, Source.PROXY)
         if self.unreachable:
-            remedy = f"{self.remedy[:1].upper()}{self.remedy[1:]}."
-            yield gap(GapCause.FAILED, "The cluster cannot be reached.", remedy)
+            yield gap(GapCause.FAILED, "The cluster cannot be reached.", sentence(self.remedy))
         elif self.is_elsewhere:
             remedy = "Ask that shard's proxy, or pass the logs of all shards to --audit-log."
             if self.has_applications:

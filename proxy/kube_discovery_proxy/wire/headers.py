@@ -39,7 +39,8 @@ class Headers:
         return cls([(name.lower(), value) for name, value in fields])
 
     def fields(self) -> Collection[Field]:
-        if not (repeats := self._repeats):
+        repeats = self._repeats
+        if not repeats:
             return self.first.items()
         return [(k, v) for k, first in self.first.items() for v in (first, *repeats.get(k, ()))]
 
@@ -77,7 +78,8 @@ class Headers:
         return self.first.get(_key(name), b"").decode("utf-8", _KEEP)
 
     def get_all(self, name: str) -> list[str]:
-        if (key := _key(name)) not in self.first:
+        key = _key(name)
+        if key not in self.first:
             return []
         return [v.decode("utf-8", _KEEP) for v in (self.first[key], *self._repeats.get(key, ()))]
 
@@ -92,7 +94,8 @@ class Headers:
             self.pop(key)
 
     def __setitem__(self, name: str, value: str) -> None:
-        self.pop(key := _key(name))
+        key = _key(name)
+        self.pop(key)
         self.first[key] = value.encode("utf-8", _KEEP)
 
     def add(self, name: str, value: str) -> None:

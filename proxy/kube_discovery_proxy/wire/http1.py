@@ -56,7 +56,7 @@ def close_after(request: web.BaseRequest) -> None:
 
 
 def take_over(transport: asyncio.Transport) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """The raw bytes of a connection of aiohttp's, whose own streams are empty after a 101."""
+    """Take over a connection of aiohttp's, whose streams are empty after a 101."""
     reader = asyncio.StreamReader(BUFFER_BYTES)
     protocol = asyncio.StreamReaderProtocol(reader)
     transport.set_protocol(protocol)
@@ -144,7 +144,8 @@ class _Connection(web.RequestHandler):
         super().data_received(data)
         # A head has ended. More reads can come before its request is started.
         if len(self._messages) > waiting and isinstance(self._messages[-1][0], RawRequestMessage):
-            self._body, self._head_bytes = self._messages[-1][1], 0
+            self._body = self._messages[-1][1]
+            self._head_bytes = 0
 
     def request_started(self) -> None:
         self._answering = True
@@ -167,7 +168,7 @@ class _Connection(web.RequestHandler):
         exc: BaseException | None = None,
         message: str | None = None,
     ) -> web.StreamResponse:
-        """A `Status`, in place of aiohttp's text, which quotes the request and is logged."""
+        """Answer with a `Status`, since aiohttp's text quotes the request and is logged."""
         if isinstance(exc, LineTooLong) or "Too many headers" in (message or ""):
             error = StatusError(431, _TOO_LARGE)
         elif status == 400:

@@ -53,7 +53,7 @@ def hand_over(connection: Connection, protocol: asyncio.Protocol) -> None:
 
 
 def drop_idle(connector: aiohttp.BaseConnector) -> None:
-    """The pool passes over a connection that is closed."""
+    """Close the idle connections. The pool then passes over them."""
     for idle in connector._conns.values():
         for protocol, _ in idle:
             protocol.abort()

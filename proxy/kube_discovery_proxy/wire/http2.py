@@ -21,7 +21,8 @@ MAX_STREAMS = 1000
 # libnghttp2 ends a whole connection over one field above this.
 MAX_HEAD_BYTES = 1 << 16
 # A controller that drops its cache resets all its streams at once, and may do so twice.
-RESET_BURST, RESETS_A_SECOND = 2 * MAX_STREAMS, 100
+RESET_BURST = 2 * MAX_STREAMS
+RESETS_A_SECOND = 100
 
 _WRITE_BYTES = 1 << 18
 # Below this, credit waits, since an event of a watch is far smaller than its window.
@@ -73,10 +74,12 @@ class Stream:
         # Called once, with what `response` would give or raise.
         self.on_response: Callable[[Headers | StreamError], object] | None = None
         self._head: Headers | None = None
-        self._connection, self._id = connection, number
+        self._connection = connection
+        self._id = number
         self._pieces: list[bytes] = []
         self._unacknowledged = 0
-        self._ended, self._writable = False, True
+        self._ended = False
+        self._writable = True
         self._error: StreamError | None = None
         self._reader: asyncio.Future[None] | None = None
         self._writer: asyncio.Future[None] | None = None
@@ -115,7 +118,8 @@ class Stream:
 
     def pipe(self, sink: "Stream") -> None:
         """Pass on all that comes in, as it comes, with no task. A cut is passed on as a reset."""
-        self._sink, sink._source = sink, self
+        self._sink = sink
+        sink._source = self
         if self._pieces or self._ended:
             self._pass_on(b"".join(self._pieces))
             self._pieces.clear()
@@ -124,7 +128,8 @@ class Stream:
 
     def respond(self, status: int, fields: Iterable[Field], *, hold: bool = False) -> None:
         """Send the head. With `hold` it may wait for the body, so that both leave in one write."""
-        connection, head = self._connection, [(b":status", b"%d" % status), *fields]
+        connection = self._connection
+        head = [(b":status", b"%d" % status), *fields]
         if self.closed:
             return
         try:
@@ -177,7 +182,7 @@ class Stream:
         if self._unacknowledged:
             self._acknowledge(self._unacknowledged)
 
-    def _answered(self, head: Headers, end: bool) -> None:
+    def _answered(self, head: Headers, *, end: bool) -> None:
         if self._error:
             return
         self.has_body = not end
@@ -191,7 +196,7 @@ class Stream:
             self._head = head
             _wake(self._reader)
 
-    def _received(self, data: bytes, end: bool) -> None:
+    def _received(self, data: bytes, *, end: bool) -> None:
         self._unacknowledged += len(data)
         if self._error:  # cancelled, but the connection's window must still get these bytes back
             self._acknowledge(len(data))
@@ -229,7 +234,9 @@ class Stream:
                 self._connection.flush_soon()
 
     def _close(self, code: int) -> None:
-        self.closed, self._writable, self._source = True, False, None
+        self.closed = True
+        self._writable = False
+        self._source = None
         if not self._ended:
             refused = code == ErrorCode.REFUSED_STREAM and self.has_body is None
             self._fail(StreamRefusedError if refused else StreamError)
@@ -328,7 +335,10 @@ class Connection(asyncio.Protocol):
     def _flush(self) -> None:
         self._flush_due = False
         engine = self.engine
-        while not (self._paused or self.closed) and (data := engine.data_to_send(_WRITE_BYTES)):
+        while not (self._paused or self.closed):
+            data = engine.data_to_send(_WRITE_BYTES)
+            if not data:
+                break
             if self._transport.is_closing():
                 self.abort()
                 return
@@ -349,7 +359,7 @@ class Connection(asyncio.Protocol):
             kind = type(event)
             if kind is ngh2.DataReceived:
                 if stream := self.streams.get(event.stream_id):
-                    stream._received(event.data, event.end_stream)
+                    stream._received(event.data, end=event.end_stream)
             elif kind is ngh2.StreamClosed:
                 if stream := self.streams.pop(event.stream_id, None):
                     stream._close(event.error_code)
@@ -357,14 +367,18 @@ class Connection(asyncio.Protocol):
                     log.warning("request_malformed", message=_MALFORMED)
             elif kind is ngh2.ConnectionClosed:
                 self.closed = True
-            elif kind is ngh2.TrailersReceived:  # dropped, as in HTTP/1.1
-                if stream := self.streams.get(event.stream_id):
-                    stream._received(b"", True)
+            elif kind is ngh2.TrailersReceived:
+                self._drop_trailers(event.stream_id)
             else:
                 self._on(event)
         if self.closed:
             self._end()
             self._transport.close()
+
+    def _drop_trailers(self, number: int) -> None:
+        """End a stream without its trailers, as in HTTP/1.1."""
+        if stream := self.streams.get(number):
+            stream._received(b"", end=True)
 
     def _on(self, event: ngh2.Event) -> None:
         raise NotImplementedError
@@ -386,7 +400,7 @@ class ServerConnection(Connection):
     def __init__(
         self, on_request: Callable[[Stream, Headers], None], first: float, idle: float
     ) -> None:
-        """It is closed if no request has come in `first` seconds, or none is open for `idle`."""
+        """Serve until no request has come in `first` seconds, or none is open for `idle`."""
         settings: dict[int, int] = {
             Setting.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
             Setting.MAX_HEADER_LIST_SIZE: MAX_HEAD_BYTES,
@@ -409,7 +423,8 @@ class ServerConnection(Connection):
     def _on(self, event: ngh2.Event) -> None:
         if type(event) is ngh2.RequestReceived and not self.closed:
             stream = self.streams[event.stream_id] = Stream(self, event.stream_id)
-            stream._ended, stream.has_body = event.end_stream, not event.end_stream
+            stream._ended = event.end_stream
+            stream.has_body = not event.end_stream
             self._used = True
             self._new.append((stream, Headers(event.headers)))
 
@@ -424,14 +439,18 @@ class ServerConnection(Connection):
 
 class ClientConnection(Connection):
     def __init__(self, max_streams: int, check_seconds: float, idle_checks: int) -> None:
-        """A silent peer is pinged after one check, and given up after the next."""
+        """Make a connection that pings a silent peer at one check, and gives up at the next."""
         settings: dict[int, int] = {Setting.ENABLE_PUSH: 0, Setting.MAX_FRAME_SIZE: _WRITE_BYTES}
         super().__init__(ngh2.Role.CLIENT, settings)
         self.greeted: asyncio.Future[None] = self._loop.create_future()
-        self._max_streams, self._limit, self._going = max_streams, 0, False
+        self._max_streams = max_streams
+        self._limit = 0
+        self._going = False
         self._had_room = False
-        self._check_seconds, self._idle_checks = check_seconds, idle_checks
-        self._timer = self._loop.call_later(check_seconds, self._check, False, 0)
+        self._check_seconds = check_seconds
+        self._idle_checks = idle_checks
+        self._timer = self._loop.call_later(check_seconds, self._check, 0)
+        self._has_pinged = False
 
     @property
     def has_room(self) -> bool:
@@ -446,18 +465,21 @@ class ClientConnection(Connection):
     def request(self, fields: list[Field], *, end: bool) -> Stream:
         number = self.engine.send_request(fields, end_stream=end)
         stream = self.streams[number] = Stream(self, number)
-        stream._writable, self._used = not end, True
+        stream._writable = not end
+        self._used = True
         if number > 1 << 30:  # the numbers would run out
-            self._limit, self._going = 0, True
+            self._limit = 0
+            self._going = True
         self.flush_soon()
         return stream
 
     def _on(self, event: ngh2.Event) -> None:
         if type(event) is ngh2.ResponseReceived:
             if stream := self.streams.get(event.stream_id):
-                stream._answered(Headers(event.headers), event.end_stream)
+                stream._answered(Headers(event.headers), end=event.end_stream)
         elif type(event) is ngh2.GoAwayReceived:
-            self._limit, self._going = 0, True
+            self._limit = 0
+            self._going = True
         elif type(event) is ngh2.SettingsReceived and not (self._going or self.closed):
             theirs = self.engine.remote_settings[Setting.MAX_CONCURRENT_STREAMS]
             self._limit = min(theirs, self._max_streams)
@@ -468,14 +490,15 @@ class ClientConnection(Connection):
         super()._end()
         _wake(self.greeted)
 
-    def _check(self, pinged: bool, idle: int) -> None:
+    def _check(self, idle: int) -> None:
         idle = 0 if self._used or self.streams else idle + 1
-        if (pinged and not self._heard) or idle >= self._idle_checks:
+        if (self._has_pinged and not self._heard) or idle >= self._idle_checks:
             self.abort()
             return
-        if pinged := not self._heard:
+        self._has_pinged = not self._heard
+        if self._has_pinged:
             with suppress(_Ending):
                 self.engine.ping()
             self.flush_soon()
         self._heard = self._used = False
-        self._timer = self._loop.call_later(self._check_seconds, self._check, pinged, idle)
+        self._timer = self._loop.call_later(self._check_seconds, self._check, idle)

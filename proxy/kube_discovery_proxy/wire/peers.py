@@ -11,12 +11,12 @@ Address = tuple[str, int]
 
 
 def user_of(peer: Address, local: Address) -> int | None:
-    """The peer's user id, or None if that cannot be told. It blocks."""
+    """Give the peer's user id, or None if that cannot be told. It blocks."""
     return (_from_proc if sys.platform == "linux" else _among_own_processes)(peer, local)
 
 
 def _from_proc(peer: Address, local: Address) -> int | None:
-    """The table has every socket of the network namespace, also those of other containers."""
+    """Find a socket's user in Linux's table, which also has those of the pod's other containers."""
     for table in ("tcp", "tcp6"):
         with suppress(FileNotFoundError), Path("/proc/net", table).open() as lines:
             for fields in map(str.split, lines):
@@ -41,6 +41,6 @@ def _among_own_processes(peer: Address, local: Address) -> int | None:
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             own = process.net_connections("tcp") if process.uids().effective == os.geteuid() else ()
-            if any((each.laddr, each.raddr) == (peer, local) for each in own):
+            if any((connection.laddr, connection.raddr) == (peer, local) for connection in own):
                 return os.geteuid()
     return None

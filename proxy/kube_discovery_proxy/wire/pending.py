@@ -60,7 +60,8 @@ class Pending(Generic[T]):
     def start(self, spawn: Spawn) -> None:
         """Run the steps by callbacks. `spawn` makes the task, if one is needed."""
         self._spawn = spawn
-        if type(stream := self._outcome) is Stream:
+        stream = self._outcome
+        if type(stream) is Stream:
             stream.on_response = self._resume
         else:
             self._resume(self._outcome)
@@ -70,18 +71,20 @@ class Pending(Generic[T]):
         if self._task:
             # A task that is cancelled before it has begun would skip those steps.
             self._task.get_loop().call_soon(self._task.cancel)
-        elif type(stream := self._outcome) is Stream:
-            stream.on_response = None
+        elif type(self._outcome) is Stream:
+            self._outcome.on_response = None
             self._resume(asyncio.CancelledError())
 
     def _advance(self, outcome: Any) -> None:
         """Apply steps until none is left, or there is something to wait for."""
-        steps, self._outcome = self._steps, None
+        steps = self._steps
+        self._outcome = None
         while True:
             if type(outcome) in _UNFINISHED:
                 if type(outcome) is not Pending:
                     break
-                steps[:0], outcome = outcome._steps, outcome._outcome
+                steps[:0] = outcome._steps
+                outcome = outcome._outcome
             elif not steps:
                 break
             elif step := steps.pop(0)[isinstance(outcome, BaseException)]:
@@ -93,18 +96,21 @@ class Pending(Generic[T]):
 
     def _resume(self, outcome: object) -> None:
         self._advance(outcome)
-        if type(outcome := self._outcome) is Stream:
+        outcome = self._outcome
+        if type(outcome) is Stream:
             outcome.on_response = self._resume
         elif outcome is not None and not isinstance(outcome, asyncio.CancelledError):
             self._task = self._spawn(self._finish())  # to wait, or to report an error
 
     async def _finish(self) -> T:
-        while type(outcome := self._outcome) in _UNFINISHED:
+        outcome = self._outcome
+        while type(outcome) in _UNFINISHED:
             try:
                 outcome = await (outcome.response() if type(outcome) is Stream else outcome)
             except (Exception, asyncio.CancelledError) as error:
                 outcome = error
             self._advance(outcome)
+            outcome = self._outcome
         # An error's traceback holds this frame. Whatever led back to the error from here would
         # keep the request and its connection until the next collection.
         self._outcome = self._task = None

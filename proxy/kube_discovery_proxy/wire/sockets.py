@@ -55,7 +55,7 @@ async def accept_each(
         with sock, suppress(OSError):
             await take(sock)
 
-    listener.setblocking(False)
+    listener.setblocking(False)  # noqa: FBT003 (it takes no keyword)
     async with asyncio.TaskGroup() as tasks:
         while True:
             try:
@@ -67,8 +67,9 @@ async def accept_each(
 
 
 async def peek(sock: socket.socket) -> bytes:
-    """The first byte, which stays there to be read."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    """Give the first byte, which stays there to be read."""
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
     loop.add_reader(sock.fileno(), readable.set)
     try:
         await readable.wait()

@@ -33,7 +33,8 @@ def printing(dump, **status):
 async def callers(rig, path, env=None):
     """What the server saw of each program, or None. And what each printed on stderr."""
     kubectl = binaries.kubernetes("kubectl", "1.34.3")
-    seen, said = [], []
+    seen = []
+    said = []
     for command in ([kubectl, "get", "--raw=/version"], [PROXY, "plan"]):
         rig.upstream.requests.clear()
         result = await asyncio.to_thread(
@@ -55,7 +56,8 @@ async def callers(rig, path, env=None):
 
 def write(rig, cluster, user, name="config"):
     cluster = {"server": rig.upstream.url, "certificate-authority": "ca.crt"} | cluster
-    (path := rig.directory / name).write_text(kubeconfig_text(cluster, user))
+    path = rig.directory / name
+    path.write_text(kubeconfig_text(cluster, user))
     return path
 
 

@@ -10,7 +10,8 @@ from kube_discovery_proxy.sandbox import pki
 
 @pytest.mark.parametrize("form", [PrivateFormat.TraditionalOpenSSL, PrivateFormat.PKCS8])
 def test_an_rsa_key_with_a_chain_loads_and_must_match(monkeypatch, form):
-    authority, key = pki.ClusterAuthority(), rsa.generate_private_key(65537, 4096)
+    authority = pki.ClusterAuthority()
+    key = rsa.generate_private_key(65537, 4096)
     other, _ = authority.issue("CN=other")
     monkeypatch.setattr(pki, "new_key", lambda: key)
     certificate, _ = authority.issue("CN=admin")

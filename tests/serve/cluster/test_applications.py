@@ -14,14 +14,18 @@ from tests.support.wire import until
 pytestmark = pytest.mark.protocols("h1-h1", "h1-h2")
 
 APPLICATIONS = "/apis/argoproj.io/v1alpha1/applications"
-OLD_WIDGETS, TWIN = "ex.io/v1beta1/widgets", "extensions/v1beta1/ingresses"
+OLD_WIDGETS = "ex.io/v1beta1/widgets"
+TWIN = "extensions/v1beta1/ingresses"
 
 
 class Argo:
     """Lists `items`, one to a page, and holds each watch open."""
 
     def __init__(self, rig):
-        self.items, self.watches, self.lists, self.fault = [], [], 0, None
+        self.items = []
+        self.watches = []
+        self.lists = 0
+        self.fault = None
         rig.upstream.served["argoproj.io"] = {"v1alpha1": ["applications"]}
         rig.upstream.routes[APPLICATIONS] = self.route
 
@@ -53,7 +57,8 @@ def causes(rig):
 
 
 async def test_until_the_scan_succeeds_nothing_is_taken_from_charts(rig, argo):
-    argo.fault, argo.items = 500, [application("a"), application("shop", "ex.io/v1beta1/Widget/w")]
+    argo.fault = 500
+    argo.items = [application("a"), application("shop", "ex.io/v1beta1/Widget/w")]
     await rig.start("keepInUse: true")
     assert rig.events("keep_in_use_pending")[0]["acting_as"] == "compatible"
     assert all((await rig.offer()).values())
@@ -117,7 +122,8 @@ async def test_when_the_watch_fails_what_was_kept_stays_and_then_every_version(
     argo.items = [application("shop", "ex.io/v1beta1/Widget/w")]
     await rig.start("keepInUse: true")
     await until(lambda: argo.watches)
-    argo.fault, argo.items = 500, []
+    argo.fault = 500
+    argo.items = []
     argo.watches[0].abort()
     await until(lambda: "watch_failed" in causes(rig))
     offer = await rig.offer()

@@ -13,7 +13,8 @@ from tests.support.wire import until
 
 pytestmark = pytest.mark.protocols
 
-WIDGETS, OLD_WIDGETS = "/apis/ex.io/v1/widgets", "/apis/ex.io/v1beta1/widgets"
+WIDGETS = "/apis/ex.io/v1/widgets"
+OLD_WIDGETS = "/apis/ex.io/v1beta1/widgets"
 INGRESSES = "/apis/extensions/v1beta1/ingresses"
 LEGACY_TOKEN = "Use tokens from the TokenRequest API or manually created secret-based tokens"
 
@@ -91,7 +92,8 @@ async def test_the_proxys_own_reads_wait_out_a_429(rig):
 
 
 async def test_members_of_two_releases_that_answer_in_turn(rig):
-    minors, turns = itertools.cycle(["22", "21"]), itertools.cycle([True, False])
+    minors = itertools.cycle(["22", "21"])
+    turns = itertools.cycle([True, False])
 
     async def version(exchange):
         exchange.answer(200, {"major": "1", "minor": next(minors)})

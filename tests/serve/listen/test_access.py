@@ -60,7 +60,8 @@ async def test_a_half_written_file_is_set_aside_and_replaced(rig, name, length):
     await rig.start()
     await rig.stop()
     file = rig.directory / "state" / name
-    file.write_bytes(damaged := file.read_bytes()[:length])
+    damaged = file.read_bytes()[:length]
+    file.write_bytes(damaged)
     await rig.start()
     assert (await rig.get("/version")).status == 200
     assert file.with_name(f"{name}.old").read_bytes() == damaged
@@ -71,7 +72,8 @@ async def test_an_expired_authority_is_renewed(rig, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(certificates, "LIFETIME", timedelta(hours=-1))
         expired = certificates.Authority.create(certificates.new_key())
-    (state := rig.directory / "state").mkdir()
+    state = rig.directory / "state"
+    state.mkdir()
     (state / "ca.crt").write_bytes(expired.pem)
     (state / "ca.key").write_bytes(certificates.key_pem(expired.key))
     await rig.start()

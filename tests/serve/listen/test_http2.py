@@ -17,7 +17,8 @@ from kube_discovery_proxy.wire import http1, http2
 from tests.support import wire2
 from tests.support.wire import until
 
-PODS, POD = "/api/v1/pods", "/api/v1/namespaces/a/pods/b"
+PODS = "/api/v1/pods"
+POD = "/api/v1/namespaces/a/pods/b"
 WATCH = f"{PODS}?watch=1"
 
 
@@ -42,7 +43,8 @@ async def test_its_limits_are_in_its_settings(rig):
 
 @pytest.mark.parametrize("allowed", [7, 1000])
 async def test_watches_fill_few_connections_and_none_waits_behind_another(rig, allowed):
-    rig.upstream.max_streams, rig.upstream.routes[PODS] = allowed, watching
+    rig.upstream.max_streams = allowed
+    rig.upstream.routes[PODS] = watching
     await rig.start()
     first = await rig.connect()
     clients = await asyncio.gather(*(watch(first.beside()) for _ in range(250)))
@@ -57,7 +59,8 @@ async def test_watches_fill_few_connections_and_none_waits_behind_another(rig, a
 
 
 async def test_only_a_request_that_must_wait_for_more_than_its_answer_gets_a_task(rig, monkeypatch):
-    spawned, spawn = [], Front._spawn
+    spawned = []
+    spawn = Front._spawn
     monkeypatch.setattr(Front, "_spawn", lambda *args: spawned.append(1) or spawn(*args))
     rig.upstream.routes[PODS] = watching
     await rig.start()
@@ -157,7 +160,8 @@ async def test_the_proxys_certificate_and_a_caller_without_it_share_no_connectio
     user = {"client-certificate-data": certificate, "client-key-data": key}
     await rig.start(user=user, auth=Auth.PASSTHROUGH)
     await rig.get(POD, token="callers-own")
-    own, callers = rig.upstream.requests[0], rig.upstream.seen(POD)[0]
+    own = rig.upstream.requests[0]
+    callers = rig.upstream.seen(POD)[0]
     assert (own.peer, callers.peer, own.link is callers.link) == ("CN=a", None, False)
 
 
@@ -221,7 +225,8 @@ def unread_pings(client):
 @pytest.mark.parametrize("flood", [rapid_resets, continuations, unread_pings])
 async def test_a_flood_ends_its_own_connection_while_another_is_served(rig, flood):
     await rig.start()
-    other, client = await rig.connect(), await rig.connect()
+    other = await rig.connect()
+    client = await rig.connect()
     for _ in range(200):
         if client.link.writer.is_closing():
             break

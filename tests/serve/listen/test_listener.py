@@ -103,7 +103,8 @@ async def test_a_probe_without_tls_is_no_error(rig, greeting):
 
 async def test_a_large_body_that_comes_with_its_head_is_not_taken_for_head(rig):
     """Several reads can be handed over before the loop starts the request."""
-    sizes, piece = [], b"x" * (1 << 19)
+    sizes = []
+    piece = b"x" * (1 << 19)
 
     async def handle(request):
         sizes.append(len(await request.content.read()))

@@ -13,7 +13,8 @@ from tests.support.wire import until
 
 pytestmark = pytest.mark.protocols
 
-NEW, OLD = "/apis/ex.io/v1/widgets", "/apis/ex.io/v1beta1/widgets"
+NEW = "/apis/ex.io/v1/widgets"
+OLD = "/apis/ex.io/v1beta1/widgets"
 ERROR = {"message": "conversion webhook for ex.io/v1beta1, Kind=Widget failed: refused"}
 EVENT = b'{"type":"ADDED","object":{}}\n'
 

@@ -121,7 +121,8 @@ class ExecPlugin:
 
     async def _show(self, process: asyncio.subprocess.Process, said: bytearray) -> None:
         """Pass its stderr on as it comes: it may be a code that a person must enter somewhere."""
-        while process.stderr and (piece := await process.stderr.read(4096)):
+        assert process.stderr
+        while piece := await process.stderr.read(4096):
             said[:] = piece
             if text := piece.decode(errors="replace").strip():
                 log.error("credential_plugin_says", plugin=self.command[0], message=text)

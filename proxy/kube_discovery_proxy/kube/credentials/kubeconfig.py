@@ -50,12 +50,13 @@ _KEYS = {
 # trusted, or who logs in. Without these two kubectl reaches no cluster, so they can be forgiven.
 _FORGIVEN = ("current-context", "server")
 _IMPERSONATION = {"User": "as", "Uid": "as-uid", "Group": "as-groups"}
-_TRUE, _FALSE = ("true", "yes", "y", "on"), ("false", "no", "n", "off")
+_TRUE = ("true", "yes", "y", "on")
+_FALSE = ("false", "no", "n", "off")
 _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
 def locate(flag: str | None) -> list[Path]:
-    """The files to merge: the flag's, else those of KUBECONFIG or ~/.kube/config that exist."""
+    """Find the files to merge: the flag's, or those of KUBECONFIG or ~/.kube/config that exist."""
     listed = flag or os.environ.get("KUBECONFIG") or "~/.kube/config"
     # os.path, because Path.expanduser fails for a user who has no home.
     whole, *parts = (
@@ -75,9 +76,9 @@ def load(paths: list[Path], context_name: str | None = None) -> Endpoint:
     where = ", ".join(map(str, paths))
 
     def entry(section: str, name: str) -> Fields:
-        """The first file that has a name wins."""
+        """Merge the files. Of entries with the same name, the first file's wins."""
         listed = [list(_named(reader, file.get(f"{section}s"), section)) for file in files]
-        named = dict(reversed([each for entries in listed for each in entries]))
+        named = dict(reversed([entry for entries in listed for entry in entries]))
         if any([key for key, _ in entries].count(name) > 1 for entries in listed):
             raise UserError(f"{section} {name!r} stands twice in a file of {where}; remove one")
         if name not in named:
@@ -171,7 +172,7 @@ def _boolean(reader: Reader, node: Node | None) -> bool:
 
 
 def _file(reader: Reader, node: Node | None) -> Path | None:
-    """A relative path starts at the file that holds it."""
+    """Resolve a path. A relative one starts at the file that holds it."""
     text = reader.text(node)
     return Path(node.start_mark.name).absolute().parent / text if node and text else None
 
@@ -196,14 +197,16 @@ def _login(reader: Reader, name: str, user: Fields, cluster: Fields) -> Login:
     token = bearer(reader.text(user.get("token")), f"user {name!r}")
     token_file = _file(reader, user.get("tokenFile"))
     authorization = token_file if token_file and (token_file.exists() or not token) else token
-    if not authorization and (username := reader.text(user.get("username"))):
+    username = "" if authorization else reader.text(user.get("username"))
+    if username:
         pair = f"{username}:{reader.text(user.get('password'))}"  # Go allows colons in both
         authorization = f"Basic {base64.b64encode(pair.encode()).decode()}"
 
     # As in client-go, what the file itself holds comes before a plugin.
     if "exec" in user and not (authorization or keypair):
         return _exec_plugin(reader, user["exec"], cluster)
-    if (provider := user.get("auth-provider")) and not authorization:
+    provider = user.get("auth-provider")
+    if provider and not authorization:
         if reader.text(reader.fields(provider, ("name", "config")).get("name")) == "oidc":
             return OidcProvider(Path(provider.start_mark.name).absolute(), name)
         remedy = "use gke-gcloud-auth-plugin or kubelogin"
@@ -243,7 +246,8 @@ def _cluster_info(reader: Reader, cluster: Fields) -> dict[str, Any]:
 
 def _impersonation(reader: Reader, user: Fields) -> Iterator[tuple[str, str]]:
     headers = [(f"Impersonate-{h}", user.get(key)) for h, key in _IMPERSONATION.items()]
-    if isinstance(extra := user.get("as-user-extra"), MappingNode):
+    extra = user.get("as-user-extra")
+    if isinstance(extra, MappingNode):
         headers += [
             (f"Impersonate-Extra-{quote(reader.text(key), safe='')}", values)
             for key, values in extra.value
@@ -252,7 +256,8 @@ def _impersonation(reader: Reader, user: Fields) -> Iterator[tuple[str, str]]:
         reader.bad_values.append("as-uid, as-groups and as-user-extra need `as`; add it")
     for header, node in headers:
         for item in reader.items(node):
-            if not (value := reader.text(item)).isprintable():
+            value = reader.text(item)
+            if not value.isprintable():
                 reader.complain(item, "has a line break or a control character; remove it")
             elif value:
                 yield header, value

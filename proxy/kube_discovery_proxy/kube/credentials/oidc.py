@@ -49,7 +49,7 @@ class OidcProvider:
         return document, users[self.user]["auth-provider"]["config"]
 
     def _save(self, id_token: str, refresh_token: str) -> None:
-        """A refresh token is often good for one use, so kubectl must get the new one."""
+        """Store the new tokens for kubectl too, since a refresh token is often good for one use."""
         document, settings = self._read()
         settings.update({"id-token": id_token, "refresh-token": refresh_token})
         content = yamltext.dump(document).encode()
@@ -60,7 +60,8 @@ class OidcProvider:
         if path := settings.get("idp-certificate-authority"):
             authority = authority or read(self.kubeconfig.parent / path, "certificate authority")
         form = {"grant_type": "refresh_token", "refresh_token": settings["refresh-token"]}
-        client, secret = settings["client-id"], settings.get("client-secret", "")
+        client = settings["client-id"]
+        secret = settings.get("client-secret", "")
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=tls.client_context(authority or None)),
             timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),

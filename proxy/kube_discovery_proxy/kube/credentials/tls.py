@@ -27,13 +27,13 @@ class Contexts:
     def get(self, certificate: bytes, *, http2: bool = False) -> ssl.SSLContext:
         if time.monotonic() >= self._reread_at:
             self._reread()
-        return self._context(certificate, http2)
+        return self._context(certificate, http2=http2)
 
     def doubt(self) -> None:
         """Read the authority again: the server was not trusted, and it may have been rotated."""
         self._reread_at = 0.0
 
-    def _create(self, certificate: bytes, http2: bool) -> ssl.SSLContext:
+    def _create(self, certificate: bytes, *, http2: bool) -> ssl.SSLContext:
         context = client_context(self._authority, insecure=self._endpoint.insecure)
         if http2:
             context.set_alpn_protocols(ALPN)

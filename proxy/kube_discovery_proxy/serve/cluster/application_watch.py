@@ -43,20 +43,24 @@ class ApplicationWatch:
 
     def needs(self, cluster: ClusterNames) -> Needs:
         needs = self.dependents.needs(cluster)
-        failing = [each for each in self._types if each.problem]
-        if not all(each.listing for each in self._types):
+        failing = [followed for followed in self._types if followed.problem]
+        if not all(followed.listing for followed in self._types):
             return replace(needs, pending=failing[0].problem if failing else "Wait for the scan.")
-        return replace(needs, stale=next((each.problem for each in failing if each.is_stale), ""))
+        return replace(
+            needs, stale=next((followed.problem for followed in failing if followed.is_stale), "")
+        )
 
     def look_for(self, group: str) -> None:
         """Discovery has just gained this group, which may be that of Argo CD or Flux."""
-        for each in self._types:
-            if each.kind.group == group:
-                each.installed.set()
+        for followed in self._types:
+            if followed.kind.group == group:
+                followed.installed.set()
 
     async def follow(self) -> None:
         loops: dict[str, Callable[[], Awaitable[None]]] = {
-            **{each.resource: Follower(self.upstream, each).run for each in self._types},
+            **{
+                followed.resource: Follower(self.upstream, followed).run for followed in self._types
+            },
             "needs": self._publish,
         }
         async with asyncio.TaskGroup() as tasks:
@@ -65,9 +69,12 @@ class ApplicationWatch:
 
     def first_listed(self) -> None:
         self.changed.set()
-        if all(each.listing for each in self._types):
+        if all(followed.listing for followed in self._types):
             gaps = (
-                gap.message for each in self._types if each.listing for gap in each.listing.gaps
+                gap.message
+                for followed in self._types
+                if followed.listing
+                for gap in followed.listing.gaps
             )
             log.info(
                 "keep_in_use_scanned", applications=len(self.dependents), message=" ".join(gaps)
@@ -77,7 +84,7 @@ class ApplicationWatch:
         while True:
             await self.changed.wait()
             self.changed.clear()
-            if all(each.listing or each.problem for each in self._types):
+            if all(followed.listing or followed.problem for followed in self._types):
                 for listener in self.listeners:
                     listener()
                 self.tried.set()
@@ -88,7 +95,8 @@ class _OfType:
     """The applications of one type, as a `following.Collection`."""
 
     def __init__(self, watch: ApplicationWatch, kind: ApplicationType) -> None:
-        self.kind, self.resource = kind, kind.resource
+        self.kind = kind
+        self.resource = kind.resource
         self.installed = asyncio.Event()
         # The last whole list, and why it is not being followed.
         self.listing: Listing | None = None
@@ -101,7 +109,9 @@ class _OfType:
         return bool(self.problem) and time.monotonic() - self._failing_since >= STALE_SECONDS
 
     async def list(self) -> str | None:
-        dependents, before, seen = self._all.dependents, self.listing, set()
+        dependents = self._all.dependents
+        before = self.listing
+        seen = set()
         if before and not before.path:
             await wait_at_most(self.installed, POLL_SECONDS)
         self.installed.clear()

@@ -14,7 +14,8 @@ class Health:
     def __init__(self, log: FilteringBoundLogger, metrics: Metrics) -> None:
         # Why it cannot be reached, while it cannot.
         self.problem: UpstreamError | None = None
-        self._log, self._metrics = log, metrics
+        self._log = log
+        self._metrics = metrics
         self._said: TTLCache[str, bool] = TTLCache(16, REPEAT_FAILURE_SECONDS)
 
     @property

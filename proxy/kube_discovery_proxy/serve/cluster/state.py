@@ -77,7 +77,8 @@ class Cluster:
         self.ledger = record.ledger
         # None until Argo CD has listed or watched something, and then whether that was a sweep.
         self.is_swept: bool | None = None
-        self.health, self.warnings = Health(self.log, metrics), Warnings()
+        self.health = Health(self.log, metrics)
+        self.warnings = Warnings()
         # With remote clusters: the address that changed cluster Secrets name as their proxy.
         self.route = ""
         # The reports of the remote clusters whose hub this is.
@@ -133,7 +134,8 @@ class Cluster:
 
     def learn(self, fresh: Catalog, *, all_groups: bool = False) -> PolicyView:
         """Take in a reading of some groups, or of all but the core group, and judge by it."""
-        before, view = self.view, self.view_by(fresh, all_groups=all_groups)
+        before = self.view
+        view = self.view_by(fresh, all_groups=all_groups)
         if view is not before:
             self.view = view
             self._changed.set()
@@ -152,13 +154,15 @@ class Cluster:
         return self.view if catalog == known else self.view.with_catalog(catalog)
 
     def read_since(self, moment: float) -> dict[tuple[str, str], Resources]:
-        """What the proxy's own reading found, if that began after this moment."""
+        """Give what the proxy's own reading found, if that began after this moment."""
         catalog = self.view.catalog if self._catalog_read_at >= moment else {}
         return {(g, v.name): v.resources for g in catalog for v in catalog[g] if v.resources}
 
     async def reread(self, group: str, *, everything: bool = False) -> PolicyView | None:
-        """The view by a new reading of one group, or None if not all of it could be read."""
-        reader = CatalogReader(self.upstream, self.view, own_headers(), True, everything)
+        """Give the view by a new reading of one group, or None if not all of it could be read."""
+        reader = CatalogReader(
+            self.upstream, self.view, own_headers(), as_proxy=True, everything=everything
+        )
         fresh = await reader.read(await reader.with_twins(group, await reader.versions_of(group)))
         policy = self.view.policy
         unread = (
@@ -211,18 +215,20 @@ class Cluster:
         self.is_swept = self.is_swept or api.resource not in _ARGO_CD_SETTINGS
 
     def rename(self, names: ClusterNames) -> None:
-        """The cluster Secrets have changed, and with them the applications that deploy here."""
+        """Take the names that the cluster Secrets now give, and so the applications for here."""
         if names != self.names:
             self.names = names
             if self.ready.is_set() and self.view.policy.keep_in_use:
                 self._take_needs()
 
     async def _refresh(self) -> None:
-        policy, before = self.view.policy, self.view.server
+        policy = self.view.policy
+        before = self.view.server
         self._releases[await read_release(self.upstream)] = True
         server = max(self._releases)
         if server != before or time.monotonic() > self._catalog_read_at + CATALOG_SECONDS:
-            reading, began = replace(self.view, server=server), time.monotonic()
+            reading = replace(self.view, server=server)
+            began = time.monotonic()
             self.learn(
                 await read_catalog(self.upstream, reading, everything=False), all_groups=True
             )
@@ -238,7 +244,8 @@ class Cluster:
                 self.log.warning("rule_warning", **rule_warning._asdict())
         await self.record.news_saved()
         self._read_once.set()
-        self.current, self.health.problem = True, None
+        self.current = True
+        self.health.problem = None
         if self.ready.is_set():
             self.notices.update(self.view)
             self._find_stuck()
@@ -264,7 +271,8 @@ class Cluster:
             try:
                 await self.refresh()
             except UpstreamError as error:
-                self.health.problem, failures = error, failures + 1
+                self.health.problem = error
+                failures = failures + 1
                 await asyncio.sleep(min(failures * RETRY_SECONDS, MAX_RETRY_SECONDS))
                 continue
             except Exception:

@@ -20,7 +20,8 @@ from kube_discovery_proxy.serve.steps.identity import Identity, Passthrough, Sha
 from kube_discovery_proxy.system import yamlfile, yamltext
 from kube_discovery_proxy.system.files import write_atomically
 
-SETTINGS_CONTEXT, SETTINGS_HOST = "argocd-settings", "127.0.0.1"
+SETTINGS_CONTEXT = "argocd-settings"
+SETTINGS_HOST = "127.0.0.1"
 
 # Where a client on this machine finds a listener.
 _DIALED = {"0.0.0.0": "127.0.0.1", "::": "::1", "localhost": "127.0.0.1"}
@@ -86,13 +87,16 @@ def prepare(listening: Listening, endpoint: Endpoint, port: int, settings_port: 
     identity: Identity
     if listening.auth is Auth.KUBECONFIG:
         token = state_folder.token(listening.state_dir, endpoint)
-        identity, user, mode = SharedToken(token, endpoint), {"token": token}, 0o600
+        identity = SharedToken(token, endpoint)
+        user = {"token": token}
+        mode = 0o600
         path = path or listening.state_dir / f"kubeconfig-{port}"
     else:
         token_file = listening.service_account_dir.absolute() / "token"
         user = {"tokenFile": str(token_file)} if token_file.exists() else {}
         # It holds no secret, and the controller's container runs as another user.
-        identity, mode = Passthrough(), 0o644
+        identity = Passthrough()
+        mode = 0o644
     # In a pod, clients fall back to their own namespace only if the context has none.
     namespace = "" if endpoint.in_pod else endpoint.namespace
     kubeconfig = _kubeconfig(listening.context, url, serving, user, namespace)
@@ -150,7 +154,8 @@ def _kubeconfig(
 
 def _add_settings_route(kubeconfig: dict[str, Any], port: int, host: str) -> None:
     """Add a route on another port, with the same user and the certificate for `host`."""
-    cluster, context = kubeconfig["clusters"][0]["cluster"], kubeconfig["contexts"][0]["context"]
+    cluster = kubeconfig["clusters"][0]["cluster"]
+    context = kubeconfig["contexts"][0]["context"]
     name = {} if host == SETTINGS_HOST else {"tls-server-name": host}
     cluster = name | deepcopy(cluster) | {"server": f"https://{SETTINGS_HOST}:{port}"}
     kubeconfig["clusters"].append({"name": SETTINGS_CONTEXT, "cluster": cluster})
@@ -175,7 +180,7 @@ def _write(path: Path, kubeconfig: dict[str, Any], mode: int) -> None:
 
 
 def _is_own(path: Path) -> bool:
-    """Marked, and with nothing that the user has added since."""
+    """Tell whether a kubeconfig has our mark, and nothing that the user has added since."""
     try:
         document: Any = path.is_file() and yamlfile.plain(yamlfile.load(path.read_bytes(), ""))
         (cluster,), (_,), (_,) = (

@@ -41,7 +41,17 @@ class Authority:
     def create(cls, key: PrivateKey) -> Self:
         """Make an authority. With the same key, clients of an earlier one still trust it."""
         name = _name(f"{NAME} CA")
-        signs_only_certificates = x509.KeyUsage(*[False] * 5, True, *[False] * 3)  # type: ignore[call-arg]
+        signs_only_certificates = x509.KeyUsage(
+            digital_signature=False,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            key_cert_sign=True,
+            crl_sign=False,
+            encipher_only=False,
+            decipher_only=False,
+        )
         builder = (
             _builder(name, name, key)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -54,13 +64,15 @@ class Authority:
         return self.certificate.public_bytes(serialization.Encoding.PEM)
 
     def issue(self, hosts: Iterable[str]) -> bytes:
-        """A server's certificate followed by its new key, in PEM."""
+        """Make a server's certificate followed by its new key, in PEM."""
         key = new_key()
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
         certificate = (
             _builder(_name(NAME), self.certificate.subject, key)
-            .add_extension(x509.SubjectAlternativeName(map(_alternative_name, hosts)), False)
-            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
+            .add_extension(
+                x509.SubjectAlternativeName(map(_alternative_name, hosts)), critical=False
+            )
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
             .add_extension(issuer, critical=False)
             .sign(self.key, hashes.SHA256())
         )

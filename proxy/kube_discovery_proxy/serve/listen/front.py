@@ -32,7 +32,7 @@ class Front(http1.Listener):
 
     async def adopt(self, sock: socket.socket, context: ssl.SSLContext) -> None:
         """Serve a socket that was accepted elsewhere, from its TLS handshake on."""
-        sock.setblocking(False)
+        sock.setblocking(False)  # noqa: FBT003 (it takes no keyword)
         with suppress(OSError):
             await asyncio.get_running_loop().connect_accepted_socket(
                 self.protocol, sock, ssl=context, ssl_handshake_timeout=http1.HEAD_SECONDS

@@ -13,7 +13,8 @@ from kube_discovery_proxy.wire.pending import Later, Pending, Spawn
 
 def serve(answer: Responder, spawn: Spawn, stream: Stream, headers: Headers) -> None:
     first = headers.first  # libnghttp2 lets no pseudo-header repeat
-    method, target = first.pop(b":method"), first.pop(b":path", b"")
+    method = first.pop(b":method")
+    target = first.pop(b":path", b"")
     first.pop(b":scheme", None)
     first.pop(b":authority", None)
     if b"cookie" in first:  # HTTP/2 may split it, and HTTP/1.1 may not
@@ -40,7 +41,8 @@ class _Call:
     __slots__ = ("_method", "_pending", "_piped", "_stream")
 
     def __init__(self, stream: Stream, method: str, pending: Pending[Reply]) -> None:
-        self._stream, self._method = stream, method
+        self._stream = stream
+        self._method = method
         # The one is set until the reply flows into the stream by itself, and the other from then.
         self._pending: Pending[Reply] | None = pending
         self._piped: Reply | None = None
@@ -56,7 +58,8 @@ class _Call:
         stream.respond(reply.status, headers.fields(), hold=b"content-length" in headers.first)
         if not reply.pipe(stream):
             return self._pump(reply)
-        self._pending, self._piped = None, reply
+        self._pending = None
+        self._piped = reply
         return None
 
     def fail(self, error: BaseException) -> BaseException | Later[None] | None:
@@ -66,7 +69,7 @@ class _Call:
         return error
 
     def close(self) -> None:
-        """The stream has ended, or the caller has reset it."""
+        """Let go of everything, once the stream has ended or the caller has reset it."""
         self._stream.discard()
         if self._piped:
             self._piped.close()

@@ -33,7 +33,7 @@ async def answer(cluster: Cluster, request: web.BaseRequest) -> web.Response:
         case "/livez" | "/readyz":
             return web.Response(text="ok\n")
         # It names users and objects, which is more than everyone who may scrape should see.
-        case "/report" if not await _is_operator(request, cluster.upstream.endpoint.in_pod):
+        case "/report" if not await _is_operator(request, in_pod=cluster.upstream.endpoint.in_pod):
             error = StatusError(403, _NOT_YOURS)
         case "/report":
             body = msgspec.json.encode(cluster.report())
@@ -43,7 +43,7 @@ async def answer(cluster: Cluster, request: web.BaseRequest) -> web.Response:
     return status_response(error)
 
 
-async def _is_operator(request: web.BaseRequest, in_pod: bool) -> bool:
+async def _is_operator(request: web.BaseRequest, *, in_pod: bool) -> bool:
     """Whether the caller is the user who runs the proxy, or root, as `kubectl port-forward` is.
 
     A service mesh brings strangers in over loopback, but from 127.0.0.6 or as a user of its own.

@@ -15,12 +15,14 @@ from kube_discovery_proxy.system.logs import log
 async def follow(
     keypair: tuple[Path, Path], serving: Access, prepare: Callable[[], Access]
 ) -> None:
-    """New connections get the new certificate. `prepare` checks it, and rewrites the kubeconfig."""
-    last, trust = b"", serving.serving.trust
+    """Serve each renewed certificate. `prepare` checks it, and rewrites the kubeconfig."""
+    last = b""
+    trust = serving.serving.trust
     while True:
         await asyncio.sleep(REREAD_SECONDS)
         with suppress(OSError):  # a file may be absent for a moment while it is replaced
-            if (pem := b"\n".join(path.read_bytes() for path in keypair)) == last:
+            pem = b"\n".join(path.read_bytes() for path in keypair)
+            if pem == last:
                 continue
             last = pem
             try:

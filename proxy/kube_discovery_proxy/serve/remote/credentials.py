@@ -49,7 +49,8 @@ class Borrowed(Passthrough):
 
     def observe(self, headers: Headers, code: int) -> None:
         super().observe(headers, code)
-        if code < 300 and (header := headers.get("Authorization")):
+        header = headers.get("Authorization")
+        if code < 300 and header:
             self.latest = header
             self._accepted.set()
 

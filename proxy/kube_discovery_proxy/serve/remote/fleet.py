@@ -40,7 +40,9 @@ class Fleet:
         self.address = hub.route = f"{SETTINGS_HOST}:{port}"
         # Set once the Secrets have been listed.
         self.read = asyncio.Event()
-        self._hub, self._counts, self._policy = hub, counts, policy
+        self._hub = hub
+        self._counts = counts
+        self._policy = policy
         self._authority = state_folder.authority(listening.state_dir)
         self._key = state_folder.secret(listening.state_dir)
         self._secrets: dict[str, Secret] = {}
@@ -76,7 +78,7 @@ class Fleet:
         return name in self._covered
 
     def routed(self, secret: Secret) -> bytes | None:
-        """The config that the controller is to see in this Secret. None leaves it as it is."""
+        """Give the config that the controller is to see in a Secret, or None to leave it."""
         if secret.metadata.namespace == self.namespace:
             with suppress(ValueError):
                 if remote := self._parse(secret):
@@ -84,11 +86,11 @@ class Fleet:
         return None
 
     def unrouted(self, name: str, config: bytes) -> bytes:
-        """The config to store, for one that the controller has read here. Raises ValueError."""
+        """Give the config to store for one that the controller read here, or raise ValueError."""
         return self._covered[name].unrouted(config, self._proxy_url(self._covered[name]))
 
     async def admit(self, name: str, password: str, address: str) -> Spoke | None:
-        """The cluster for a CONNECT, if it has that Secret's password and names its address."""
+        """Find the cluster for a CONNECT that has its Secret's password and names its address."""
         with suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_SECONDS):
                 while not self._is_password(name, password):
@@ -147,11 +149,13 @@ class Fleet:
             log.warning(
                 "cluster_secret_skipped", secret=name, message=f"{error}, so it is not covered"
             )
-            remote, self._skipped[name] = None, str(error)
+            remote = None
+            self._skipped[name] = str(error)
         self._covered.pop(name, None)
         if remote:
             self._covered[name] = remote
-        if (spoke := self._spokes.get(name)) and spoke.remote != remote:
+        spoke = self._spokes.get(name)
+        if spoke and spoke.remote != remote:
             self._retire(name)
             if remote and remote.server == spoke.remote.server:
                 self._start(remote, spoke.cluster.metrics)
@@ -161,11 +165,12 @@ class Fleet:
         self._hub.notices.add(hiding_less.SECRETS_NOT_READ)
 
     def _bypassing(self) -> Iterator[Notice]:
-        """The Secrets by which the controller can reach, directly, what the policy would cover."""
+        """Report the Secrets by which the controller can directly reach a cluster to cover."""
         servers = {self._secrets[name].destination.server for name in self._covered}
         for name, secret in sorted(self._secrets.items()):
             if name in self._skipped:
-                why, step = self._skipped[name], "Mend it, or leave it out of remoteClusters."
+                why = self._skipped[name]
+                step = "Mend it, or leave it out of remoteClusters."
             elif name not in self._covered and secret.destination.server in servers:
                 why = "it has the server of a covered one, and Argo CD may take either"
                 step = "Add its name to remoteClusters, or delete it."
@@ -180,15 +185,14 @@ class Fleet:
     def _start(self, remote: RemoteCluster, metrics: Metrics | None = None) -> Spoke:
         taken = remote.title in self._metrics  # Argo CD lets two clusters have one name
         title = f"{remote.title} ({remote.secret})" if taken else remote.title
-        place, metrics = (
-            Remote(title, self._names(remote.secret), self._hub),
-            metrics or Metrics(remote=True),
-        )
+        place = Remote(title, self._names(remote.secret), self._hub)
+        metrics = metrics or Metrics(remote=True)
         spoke = self._spokes[remote.secret] = Spoke(
             remote, place, self._policy, self._authority, metrics, self._counts.record(_key(remote))
         )
         self._metrics[title] = metrics
-        self._running.add(task := start(spoke.run()))
+        task = start(spoke.run())
+        self._running.add(task)
         task.add_done_callback(self._running.discard)
         return spoke
 
@@ -226,5 +230,5 @@ class Fleet:
 
 
 def _key(remote: RemoteCluster) -> str:
-    """New credentials are no reason to forget who has called what."""
+    """Name a cluster's counts. New credentials are no reason to forget who has called what."""
     return f"{remote.secret} {remote.address}"

@@ -35,7 +35,8 @@ _FORBIDDEN = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\
 @asynccontextmanager
 async def serving(proxy: Proxy, policy: Policy, listening: Listening) -> AsyncIterator[None]:
     """Serve the port inside the block, with or without `remoteClusters`."""
-    hub, listener = proxy.cluster, proxy.settings_socket
+    hub = proxy.cluster
+    listener = proxy.settings_socket
     if not listener:
         yield
         return
@@ -70,17 +71,19 @@ async def _take(
             wanted = await _read_connect(sock)
             if fleet:
                 await wait_at_most(fleet.read, FIRST_SCAN_SECONDS)
-            if not (fleet and wanted and (spoke := await fleet.admit(*wanted))):
+            spoke = await fleet.admit(*wanted) if fleet and wanted else None
+            if not spoke:
                 log.warning("connect_refused")
                 await loop.sock_sendall(sock, _FORBIDDEN)
                 return
             await loop.sock_sendall(sock, _ESTABLISHED)
-            front, context = spoke.front, spoke.context
+            front = spoke.front
+            context = spoke.context
     await front.adopt(socket.socket(fileno=sock.detach()), context)
 
 
 async def _read_connect(sock: socket.socket) -> tuple[str, str, str] | None:
-    """The name of the Secret, its password, and the address that is asked for."""
+    """Give the name of the Secret, its password, and the address that is asked for."""
     parser = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_CONNECT_BYTES)
     with suppress(h11.RemoteProtocolError, ValueError):
         while (event := parser.next_event()) is h11.NEED_DATA:

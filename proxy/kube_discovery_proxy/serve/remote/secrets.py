@@ -49,8 +49,10 @@ class _ClusterSecrets:
         on_change: Callable[[Secrets], None],
         on_problem: Callable[[str], None],
     ) -> None:
-        self._upstream, self._call = upstream, call
-        self._on_change, self._on_problem = on_change, on_problem
+        self._upstream = upstream
+        self._call = call
+        self._on_change = on_change
+        self._on_problem = on_problem
         self._secrets: Secrets = {}
 
     async def list(self) -> str:
@@ -60,7 +62,8 @@ class _ClusterSecrets:
                     body = bytearray()
                     while piece := await self._upstream.next_piece(response):
                         body += piece
-            if (status := response.status) != 200:
+            status = response.status
+            if status != 200:
                 remedy = "grant list and watch on them" if status == 403 else "it is retried"
                 raise NotListedError(f"the apiserver answered {status} for them; {remedy}")
             page = discovery.parse(bytes(body), Page[Secret])

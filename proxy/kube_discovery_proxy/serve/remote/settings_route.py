@@ -45,10 +45,13 @@ class SettingsRoute:
         """`apiserver` and `proxy` are the address of the local cluster, without and with us."""
         # Set once Secrets have been read on this route.
         self.used = asyncio.Event()
-        self._answer, self._fleet, self._addresses = answer, fleet, (apiserver, proxy)
+        self._answer = answer
+        self._fleet = fleet
+        self._addresses = (apiserver, proxy)
 
     async def answer(self, request: Request) -> Reply:
-        info, fleet = classify(request.method, request.target), self._fleet
+        info = classify(request.method, request.target)
+        fleet = self._fleet
         if info.api == _CONFIG_MAPS and request.method == "GET":
             return await self._changing(request, info, self._with_alias)
         if (

@@ -84,7 +84,8 @@ class Spoke:
 
     def _shows_the_certificate(self, transport: asyncio.BaseTransport) -> bool:
         """Whether the caller shows that very certificate, and not one that it has signed."""
-        return bool(transport.get_extra_info("ssl_object").getpeercert(True) == self._certificate)
+        shown = transport.get_extra_info("ssl_object").getpeercert(binary_form=True)
+        return bool(shown == self._certificate)
 
     def _answer(self, request: Request) -> Answering:
         if self._prefix:  # the apiserver's own paths begin after it, and upstream adds it again
@@ -109,7 +110,7 @@ class Spoke:
         return reply
 
     async def _try_credentials(self, request: Request) -> StatusError | None:
-        """The cluster must be read before its first request, and only a caller has a token."""
+        """Try a caller's token, since the proxy has none to read the cluster with before that."""
         upstream = self.cluster.upstream
         try:
             message.check(request)

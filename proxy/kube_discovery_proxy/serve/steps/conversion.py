@@ -66,7 +66,8 @@ class _Sweep:
     def send(self, version: str = "") -> Awaitable[Reply]:
         if not version:
             return self.forward(self.info, self.request)
-        api, headers = self.api._replace(version=version), self.request.headers.copy()
+        api = self.api._replace(version=version)
+        headers = self.request.headers.copy()
         if self.info.verb == "watch":  # lines of JSON, so that one more event can follow
             headers["Accept"] = discovery.accept_json(headers.get("Accept") or "*/*")
             headers["Accept-Encoding"] = "identity"
@@ -113,8 +114,9 @@ class ConversionFallback:
     async def _first_page(self, sweep: _Sweep) -> Reply:
         _, error = self._detours.get(sweep.collection, ("", ""))
         # Only `Recovery` ends a detour. To try first would leave the kind unwatched meanwhile.
-        if error and (reply := await self._detour(sweep, error)):
-            return reply
+        detoured = await self._detour(sweep, error) if error else None
+        if detoured:
+            return detoured
         reply = await sweep.send()
         self._detours.pop(sweep.collection, None)
         if reply.status < 500:
@@ -159,7 +161,8 @@ class ConversionFallback:
             # A watch needs every object of the kind, also those that this list has left out.
             # Or the list that it goes on from was turned aside before a restart.
             reply = await _taken_in(reply)
-            if self._may_help(sweep.api, error := error_in(reply.body)):
+            error = error_in(reply.body)
+            if self._may_help(sweep.api, error):
                 self._detours[sweep.collection] = "", error
                 return _list_again()
         return reply
@@ -186,7 +189,7 @@ class ConversionFallback:
             raise StatusError(504, message) from None
 
     async def _detour(self, sweep: _Sweep, error: str) -> Reply | None:
-        """The first page in the first other version that has one."""
+        """Get the first page from the first other version that can be listed."""
         if not self._may_help(sweep.api, error):
             return None
         stored = failing_list.stored_version(error)
@@ -194,8 +197,10 @@ class ConversionFallback:
         for version in sorted(served or filter(None, [stored]), key=lambda name: name != stored):
             if version == sweep.api.version or self._is_denied(sweep.api, version):
                 continue
-            if (reply := await sweep.send(version)).status == 200:
-                self._detours[sweep.collection], self._has_detoured = (version, error), True
+            reply = await sweep.send(version)
+            if reply.status == 200:
+                self._detours[sweep.collection] = (version, error)
+                self._has_detoured = True
                 if sweep.api not in self._failing_later:
                     self._fails(sweep, error, version)
                 return reply
@@ -216,7 +221,8 @@ class ConversionFallback:
             await asyncio.sleep(pause - asyncio.get_running_loop().time())
 
     def _recovery(self, sweep: _Sweep) -> Recovery:
-        headers, as_proxy = identity_of(sweep.request.headers), sweep.request.as_proxy
+        headers = identity_of(sweep.request.headers)
+        as_proxy = sweep.request.as_proxy
         return Recovery(self._cluster.upstream, sweep.api, sweep.info.namespace, headers, as_proxy)
 
     def _may_help(self, api: Api, error: str) -> bool:
@@ -241,7 +247,9 @@ class _Watch(Reply):
     def __init__(self, events: Reply, until: Callable[[], Coroutine[Any, Any, None]]) -> None:
         super().__init__(events.status, events.headers)
         self.headers.pop(b"content-length")
-        self._events, self._rest, self._told = events, b"", False
+        self._events = events
+        self._rest = b""
+        self._told = False
         self._probing = start(until())
         self._probing.add_done_callback(lambda _: events.end())
 
@@ -277,6 +285,7 @@ async def _taken_in(error: Reply) -> Reply:
     body = b""
     with closing(error):
         while piece := await error.read():
-            if len(body := body + piece) > MAX_ERROR_BYTES:
+            body = body + piece
+            if len(body) > MAX_ERROR_BYTES:
                 raise StatusError(502, "the apiserver's error is larger than 1 MiB")
     return Reply(error.status, error.headers, body)

@@ -9,7 +9,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from cachetools import LRUCache
@@ -45,6 +45,11 @@ _OF_UPSTREAM_BODY = {b"content-length", b"content-encoding", b"etag", b"last-mod
 _GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
 
+class _Encoding(NamedTuple):
+    is_yaml: bool
+    is_zipped: bool
+
+
 @dataclass
 class _Filtered:
     """An aggregated document, and what one view leaves of it."""
@@ -53,8 +58,7 @@ class _Filtered:
     document: AggregatedDocument
     view: PolicyView
     body: bytes
-    # (YAML, gzip) -> the bytes to send
-    encoded: dict[tuple[bool, bool], bytes] = field(default_factory=dict)
+    encoded: dict[_Encoding, bytes] = field(default_factory=dict)
 
     @cached_property
     def etag(self) -> str:
@@ -93,16 +97,16 @@ class Discovery:
             kept = (
                 None
                 if excluded
-                else await self._legacy(document, answer.body, request, asked_at, charts)
+                else await self._legacy(document, answer.body, request, asked_at, charts=charts)
             )
         except UnreadableError as error:
             raise self._cluster.upstream.unreadable(request.target, error) from None
         if kept is None:
             name = api_version(document.group or "", document.version or "").rstrip("/")
             raise StatusError(404, f"the policy hides {clip(name)}")
-        yaml, zipped = _encoding(request, len(answer.body))
-        body = _encode(msgspec.json.encode(kept), yaml, zipped)
-        return Reply(200, _describe(_headers(answer), yaml, zipped), body)
+        encoding = _encoding(request, len(answer.body))
+        body = _encode(msgspec.json.encode(kept), encoding)
+        return Reply(200, _describe(_headers(answer), encoding), body)
 
     def _excluded(self, document: Document) -> bool:
         group, version = document
@@ -113,7 +117,8 @@ class Discovery:
         headers = Headers([f for f in request.headers.fields() if not _NOT_ASKED.fullmatch(f[0])])
         if accept:
             headers["Accept"] = accept
-        if cached and (etag := cached.upstream.headers.get("ETag")):
+        etag = cached.upstream.headers.get("ETag") if cached else ""
+        if etag:
             headers["If-None-Match"] = etag
         method = "GET" if request.method in READS else request.method
         return await self._cluster.upstream.read(
@@ -137,10 +142,11 @@ class Discovery:
         return _Filtered(answer, parsed, view, body)
 
     async def _legacy(
-        self, document: Document, body: bytes, request: Request, asked_at: float, charts: bool
+        self, document: Document, body: bytes, request: Request, asked_at: float, *, charts: bool
     ) -> Json | None:
         """Filter a legacy document, or give None if the policy leaves nothing of it."""
-        cluster, (group, version) = self._cluster, document
+        cluster = self._cluster
+        (group, version) = document
         reader = CatalogReader(
             cluster.upstream,
             cluster.view,
@@ -169,7 +175,8 @@ class Discovery:
             shape = filtered.filter_group if group else filtered.filter_core_versions
             return shape(discovery.parse(body), view, down)
         known = {(group, version): discovery.read_resources(body)}
-        if version not in (versions := await reader.versions_of(group)):
+        versions = await reader.versions_of(group)
+        if version not in versions:
             reader.guessed.add(group)
             versions = [version, *versions]  # its rank is not known, so nothing may outrank it
         # Those that rank below it have no bearing on it, and need not be read.
@@ -193,7 +200,7 @@ def client_of(headers: Headers, discovery_target: str = "") -> Client:
 
 
 def identity_of(headers: Headers) -> Headers:
-    """The headers for a read that is made in a caller's name."""
+    """Give the headers for a read that is made in a caller's name."""
     identity = Headers([field for field in headers.fields() if _IDENTITY.fullmatch(field[0])])
     identity["Accept"] = "application/json"
     return identity
@@ -205,10 +212,10 @@ def _aggregated_response(filtered: _Filtered, answer: Answer, request: Request) 
     if request.headers.get("If-None-Match") == filtered.etag:
         headers.pop(b"content-type")
         return Reply(304, headers)
-    encoding = yaml, zipped = _encoding(request, len(filtered.body))
+    encoding = _encoding(request, len(filtered.body))
     if encoding not in filtered.encoded:
-        filtered.encoded[encoding] = _encode(filtered.body, yaml, zipped)
-    return Reply(200, _describe(headers, yaml, zipped), filtered.encoded[encoding])
+        filtered.encoded[encoding] = _encode(filtered.body, encoding)
+    return Reply(200, _describe(headers, encoding), filtered.encoded[encoding])
 
 
 def _headers(answer: Answer) -> Headers:
@@ -217,23 +224,25 @@ def _headers(answer: Answer) -> Headers:
     return headers
 
 
-def _encoding(request: Request, size: int) -> tuple[bool, bool]:
+def _encoding(request: Request, size: int) -> _Encoding:
     """Protobuf and CBOR are answered in JSON: clients pick their parser by Content-Type."""
     headers = request.headers
     zipped = size > GZIP_ABOVE_BYTES and bool(_GZIP.search(headers.get("Accept-Encoding")))
-    return discovery.wants_yaml(headers.get("Accept")), zipped
+    return _Encoding(discovery.wants_yaml(headers.get("Accept")), zipped)
 
 
-def _encode(body: bytes, yaml: bool, zipped: bool) -> bytes:
-    if yaml:
+def _encode(body: bytes, encoding: _Encoding) -> bytes:
+    if encoding.is_yaml:
         body = msgspec.yaml.encode(msgspec.json.decode(body))
-    return gzip.compress(body, compresslevel=1, mtime=0) if zipped else body
+    return gzip.compress(body, compresslevel=1, mtime=0) if encoding.is_zipped else body
 
 
-def _describe(headers: Headers, yaml: bool, zipped: bool) -> Headers:
+def _describe(headers: Headers, encoding: _Encoding) -> Headers:
     _, separator, parameters = headers.get("Content-Type").partition(";")
-    headers["Content-Type"] = f"application/{'yaml' if yaml else 'json'}{separator}{parameters}"
-    if zipped:
+    headers["Content-Type"] = (
+        f"application/{'yaml' if encoding.is_yaml else 'json'}{separator}{parameters}"
+    )
+    if encoding.is_zipped:
         headers["Content-Encoding"] = "gzip"
         if "Accept-Encoding" not in headers.get_all("Vary"):
             headers.add("Vary", "Accept-Encoding")

@@ -42,7 +42,7 @@ class SharedToken:
             raise StatusError(403, "the proxy's kubeconfig already impersonates a user; drop --as")
 
     def observe(self, headers: Headers, code: int) -> None:
-        """The token was checked here, so the apiserver's answer tells nothing new."""
+        """Do nothing, since the token was checked here and the answer tells nothing new."""
 
     def is_accepted(self, headers: Headers) -> bool:
         return True

@@ -117,7 +117,8 @@ class Recorder:
             return
         read = info.verb in ("get", "list", "watch")
         warned = self._cluster.hear(info.api, warnings, read=read, success=code < 300)
-        audit_id, counted = answered.get("Audit-Id"), ledger.counts(code, warned=warned)
+        audit_id = answered.get("Audit-Id")
+        counted = ledger.counts(code, warned=warned)
         flag = self.flagged(info, asked, code, audit_id=audit_id, view=view, counted=counted)
         if flag and not warned:
             answered.add("Warning", warning.header(f"{flag.message} ({NAME})"))
@@ -135,7 +136,10 @@ class Recorder:
     ) -> Flag | None:
         """Log a request if it is flagged. If `counted`, it enters the report and the metrics."""
         view = view and view.for_client(client_of(asked))
-        if info.api is None or (flag := self._cluster.flag(info.api, view, code)) is None:
+        if info.api is None:
+            return None
+        flag = self._cluster.flag(info.api, view, code)
+        if flag is None:
             return None
         if flag.denied != denied:  # a fresh reading has not borne the denial out
             flag = replace(flag, denied=denied)

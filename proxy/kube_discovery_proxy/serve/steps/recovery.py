@@ -48,15 +48,18 @@ class Recovery:
         """Whether all pages of a list, and the watch after it, work in the version asked for."""
         if self._culprit and await self._read(self._culprit) is None:
             return False
-        self._culprit, token = "", ""
+        self._culprit = ""
+        token = ""
         while True:
-            if (answer := await self._read(self._page(self.api.version, token))) is None:
+            answer = await self._read(self._page(self.api.version, token))
+            if answer is None:
                 await self._find_culprit(self._page(stand_in, token))
                 return False
             if answer.status != 200:  # any other refusal is Argo CD's to see
                 return answer.status != 410
             metadata = _parsed(answer).metadata
-            if not (token := str(metadata.get("continue", ""))):
+            token = str(metadata.get("continue", ""))
+            if not token:
                 return await self._is_watchable(str(metadata.get("resourceVersion", "")))
 
     async def explain_timeout(self) -> str:
@@ -104,7 +107,7 @@ class Recovery:
         return None
 
     def _page(self, version: str, token: str) -> str:
-        """A token to continue with is good in every version."""
+        """Check that every page can be listed. A token to continue with works in any version."""
         path = lists.path_of(*self.api._replace(version=version), self.namespace)
         return f"{path}?{urlencode({'limit': PAGE_SIZE} | ({'continue': token} if token else {}))}"
 

@@ -24,7 +24,7 @@ _SENT = Headers()
 
 class Filter(Protocol):
     def feed(self, piece: bytes) -> bytes:
-        """What is to be passed on now. The rest is held back."""
+        """Give what is to be passed on now, and hold back the rest."""
 
     def rest(self) -> bytes: ...
 
@@ -34,7 +34,9 @@ class Relay(Reply):
 
     def __init__(self, upstream: Upstream, response: Response) -> None:
         super().__init__(response.status, message.without_hop_by_hop(response.headers))
-        self._upstream, self._content, self._close = upstream, response.content, response.close
+        self._upstream = upstream
+        self._content = response.content
+        self._close = response.close
         self._ended = False
         self._sink: Stream | None = None
         self._filter: Filter | None = None
@@ -51,7 +53,7 @@ class Relay(Reply):
         self.headers.pop(b"content-length")
 
     def whole(self) -> bytes | None:
-        """The body, if all of it has come. Most are small, and can then leave in one write."""
+        """Give the body if all of it has come. Most are small, and then leave in one write."""
         content = self._content
         is_whole = content.is_eof() and not (content.exception() or self._filter)
         return content.read_nowait() if is_whole else None
@@ -83,7 +85,8 @@ class Relay(Reply):
         return True
 
     async def deliver(self, request: web.BaseRequest) -> web.StreamResponse:
-        if request.method != "HEAD" and (body := self.whole()) is not None:
+        body = None if request.method == "HEAD" else self.whole()
+        if body is not None:
             return web.Response(status=self.status, headers=self.headers.for_aiohttp(), body=body)
         return await stream(request, self.status, self.headers, self.read)
 
@@ -95,12 +98,10 @@ class Relay(Reply):
 
     def close(self) -> None:
         """Let the response go. If it was read to its end, its connection is back in the pool."""
-        if (
-            self._sink
-            and not self._ended
-            and isinstance(cut := self._content.exception(), StreamError)
-        ):
-            self._upstream.failed(cut)
+        if self._sink and not self._ended:
+            cut = self._content.exception()
+            if isinstance(cut, StreamError):
+                self._upstream.failed(cut)
         self._ended = True
         self._close()
         super().close()

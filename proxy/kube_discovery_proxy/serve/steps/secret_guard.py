@@ -22,7 +22,7 @@ def applies(info: RequestInfo) -> bool:
 
 
 async def checked(request: Request, route: str) -> Request:
-    """The request, unless its body holds a `proxyUrl` that leads to this address."""
+    """Give the request, unless its body holds a `proxyUrl` that leads to this address."""
     body = await body_of(request)
     if _mentions(body, f"@{route}".encode()):
         raise refusal()
