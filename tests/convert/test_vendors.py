@@ -2,12 +2,13 @@
 
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 import yaml
 
 from kube_discovery_proxy.apis import vendors
-from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.definition import Definition
 from kube_discovery_proxy.apis.lifecycle import NEWEST, parse_kind
 from kube_discovery_proxy.apis.removals import Removal
 from kube_discovery_proxy.apis.rules import Rule
@@ -29,7 +30,7 @@ STABLE = version("v1")
 def definition(*versions, webhook=False, installed=False):
     document = crd("ex.io", "Widget", *versions)
     document["spec"] |= {"conversion": {"strategy": "Webhook"}} if webhook else {}
-    return Definition.of(document, "crd.yaml", is_installed=installed)
+    return replace(Definition.of(document, "crd.yaml"), is_installed=installed)
 
 
 def converted(api, spec, *definitions, removals=()):

@@ -37,16 +37,20 @@ class Webhook:
     def __exit__(self, *_):
         self.set("down")
 
-    def install(self, definition=None):
-        definition = definition or crd(self.group, "Widget", "v1beta1", "v1")
+    @property
+    def conversion(self):
         client = {
             "url": f"https://127.0.0.1:{self._port}",
             "caBundle": b64(self.sandbox.authority.pem),
         }
-        definition["spec"]["conversion"] = {
+        return {
             "strategy": "Webhook",
             "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]},
         }
+
+    def install(self, definition=None):
+        definition = definition or crd(self.group, "Widget", "v1beta1", "v1")
+        definition["spec"]["conversion"] = self.conversion
         create(self.sandbox, CRDS, definition)
         self.sandbox.apiserver.wait_for(
             lambda: b"Widget" in self.sandbox.request("GET", f"/apis/{self.group}/v1")[1]

@@ -2,26 +2,35 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, Self
 
-import msgspec
 from msgspec import Struct, field
 
 from kube_discovery_proxy.apis.names import Api, GroupKind, Kind
 
 CRDS = Api("apiextensions.k8s.io", "v1", "customresourcedefinitions")
 
-SchemaNode = dict[str, Any]
-PRESERVE = "x-kubernetes-preserve-unknown-fields"
-_PROSE = ("description", "title", "example", "externalDocs")
-_NESTED = {"items", "additionalProperties", "anyOf", "allOf", "oneOf", "not"}
+
+class _Marks(
+    Struct,
+    frozen=True,
+    rename={
+        "release": "meta.helm.sh/release-name",
+        "namespace": "meta.helm.sh/release-namespace",
+        "policy": "helm.sh/resource-policy",
+    },
+):
+    """Helm's annotations."""
+
+    release: str = ""
+    namespace: str = ""
+    policy: str = ""
 
 
 class _CrdMetadata(Struct, rename="camel"):
     uid: str = ""
     generation: int = 1
     resource_version: str = ""
+    annotations: _Marks | None = None
 
 
 class _Names(Struct):
@@ -93,6 +102,10 @@ class Crd(Struct):
         return _Condition("Established", "True") in (self.status.conditions or ())
 
     @property
+    def helm(self) -> _Marks:
+        return self.metadata.annotations or _Marks()
+
+    @property
     def has_webhook(self) -> bool:
         return self.spec.conversion.strategy == "Webhook"
 
@@ -103,36 +116,6 @@ class Crd(Struct):
         return Api(self.spec.group, version, self.spec.names.plural)
 
 
-@dataclass(frozen=True, eq=False)
-class Definition:
-    """A CRD with the schema of each of its versions."""
-
-    crd: Crd
-    schemas: dict[str, SchemaNode]
-    # Whether it is what a cluster has now, and not a release that is to come.
-    is_installed: bool
-    # The file that it came from.
-    origin: str = ""
-
-    @classmethod
-    def of(cls, document: Any, origin: str = "", *, is_installed: bool = False) -> Self:
-        """Read a CRD of apiextensions.k8s.io/v1, or raise `msgspec.ValidationError`."""
-        crd = msgspec.convert({k: v for k, v in document.items() if v}, Crd)
-        schemas = {}
-        for version in document["spec"]["versions"]:
-            holder = msgspec.convert(version.get("schema") or {}, dict[str, dict[str, Any]])
-            schemas[version["name"]] = _slim(holder.get("openAPIV3Schema") or {PRESERVE: True})
-        return cls(crd, schemas, is_installed or bool(crd.metadata.uid), origin)
-
-    @property
-    def newest_first(self) -> list[str]:
-        """The versions that it serves."""
-        return sorted(self.crd.served, key=rank, reverse=True)
-
-    def is_like(self, other: "Definition") -> bool:
-        return (self.crd.spec, self.schemas) == (other.crd.spec, other.schemas)
-
-
 def deprecated_kinds(crds: Iterable[Crd]) -> frozenset[Kind]:
     """Find the kinds that their CRDs mark as deprecated."""
     return frozenset(
@@ -141,20 +124,6 @@ def deprecated_kinds(crds: Iterable[Crd]) -> frozenset[Kind]:
         for version in crd.spec.versions
         if version.deprecated
     )
-
-
-def _slim(schema: Any) -> Any:
-    """Leave out of a schema its descriptions, which are most of its size."""
-    if isinstance(schema, list):
-        return list(map(_slim, schema))
-    if not isinstance(schema, dict):
-        return schema
-    slim = {k: v for k, v in schema.items() if k not in _PROSE and v is not None}
-    for key in slim.keys() & _NESTED:
-        slim[key] = _slim(slim[key])
-    if isinstance(slim.get("properties"), dict):
-        slim["properties"] = {key: _slim(field or {}) for key, field in slim["properties"].items()}
-    return slim
 
 
 def rank(version: str) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kube_discovery_proxy.apis import vendors
-from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.definition import Definition
 from kube_discovery_proxy.apis.lifecycle import parse_kind
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.vendors import VendorRemoval

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import click
 
 from kube_discovery_proxy.apis import lifecycle
-from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.definition import Definition
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.commands import common
 from kube_discovery_proxy.convert.vendors import KnownCrds

@@ -1,6 +1,6 @@
 """CustomResourceDefinition."""
 
-from kube_discovery_proxy.apis.crds import PRESERVE
+from kube_discovery_proxy.apis.keywords import PRESERVE
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.convert import schemas
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, Remove, Set

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kube_discovery_proxy.apis.crds import PRESERVE
+from kube_discovery_proxy.apis.keywords import PRESERVE
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
 
 _INT_OR_STRING = [{"type": "integer"}, {"type": "string"}]

@@ -14,18 +14,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from kube_discovery_proxy.apis import crds, vendors
-from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.definition import Definition
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.removals import Removal
 from kube_discovery_proxy.apis.upgrade import NO_UPGRADE, Upgrade
 from kube_discovery_proxy.manifests.draft import applied
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
 from kube_discovery_proxy.schemas import differences
-from kube_discovery_proxy.schemas.validation import UNKNOWN, Flaw, Judged, Schema
+from kube_discovery_proxy.schemas.flaw import LOST
+from kube_discovery_proxy.schemas.upgrade.manifests import new_flaws
+from kube_discovery_proxy.schemas.validation import Schema
 
 _NOTES = "see the vendor's upgrade notes"
 # Two schemas that an object must pass between. The old one may not be known.
 _Hop = tuple[Schema | None, Schema]
+_in_files = partial(Schema, for_files=True)
 
 
 @dataclass(frozen=True)
@@ -80,19 +83,14 @@ def conversion(
     )
     if before and after:
         found = [differences.between(before, after)]
-        hops: list[_Hop] = [(Schema(before), Schema(after))]
+        hops: list[_Hop] = [(_in_files(before), _in_files(after))]
     else:
         found = [json.loads(row.differences) for row in rows]
-        hops = [*map(differences.schemas, found), *([(None, Schema(after))] if after else [])]
+        hops = [*map(differences.schemas, found), *([(None, _in_files(after))] if after else [])]
     if not hops:
         raise RefusedError(f"the schema of {new} is not known; pass its CRD with --crds")
     fragile = tuple(field for differing in found for field in differences.fragile(differing))
     return new, partial(_convert, hops), fragile
-
-
-def new_flaws(old: Judged | None, new: Judged) -> list[Flaw]:
-    """Give the flaws that a new schema brings. With no old one, a missing field proves nothing."""
-    return new.beyond(old) if old else [flaw for flaw in new.flaws if flaw.keyword != "required"]
 
 
 def _replacement(
@@ -145,7 +143,7 @@ def _convert(hops: list[_Hop], item: Cursor, old: Kind) -> list[Edit]:
         if written := [Set(path, v) for path, v in defaults if after.defaults.get(path) != v]:
             # The default of a field that is gone means nothing any more.
             tried = new_schema.judge(applied(value, [*written])).flaws
-            gone = {flaw.path for flaw in tried if flaw.keyword == UNKNOWN}
+            gone = {flaw.path for flaw in tried if flaw.keyword == LOST}
             edits += (edit for edit in written if edit.path not in gone)
             after = new_schema.judge(applied(item.value, edits))
         if flaws := new_flaws(before, after):

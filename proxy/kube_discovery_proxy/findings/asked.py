@@ -2,14 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
-from kube_discovery_proxy.apis.names import GroupKind, Kind
+from kube_discovery_proxy.apis.names import GroupKind
 from kube_discovery_proxy.apis.upgrade import Upgrade
 from kube_discovery_proxy.findings.finding import Note
 
 
-def notes(
-    upgrade: Upgrade, in_use: Collection[GroupKind], with_rules: Collection[Kind]
-) -> Iterator[Note]:
+def notes(upgrade: Upgrade, in_use: Collection[GroupKind]) -> Iterator[Note]:
     """Say which CRDs were found, and what they leave unchecked."""
     if names := sorted(definition.crd.name for definition in upgrade.targets):
         yield Note(f"The new CRDs are {', '.join(names)}.")
@@ -20,7 +18,5 @@ def notes(
             f"Not checked, since no CRD of theirs was given: {', '.join(sorted(absent))}. If the "
             "release drops one, list it under `removals`."
         )
-    if with_rules:
-        yield Note(f"The CEL rules were not checked for {', '.join(sorted(map(str, with_rules)))}.")
     if upgrade.releases:
         yield Note("The table knows only versions. Pass --crds to judge by the new schemas too.")

@@ -65,4 +65,20 @@ class Kubectl:
     arguments: tuple[str, ...]
 
 
-Remedy = Fix | MigrateCrds | MigrateReleases | Pause | Resume | ScanForVendor | Kubectl
+@dataclass(frozen=True)
+class ApplyChartCrds:
+    """Apply what a chart has in `crds/`. Its path is empty if it came already rendered."""
+
+    chart: str
+
+
+@dataclass(frozen=True)
+class DropWebhooks:
+    """Take the conversion webhook out of these CRDs."""
+
+    names: tuple[str, ...]
+
+
+# These begin the install of a release, so they do harm while something else blocks it.
+Installing = ApplyChartCrds | DropWebhooks
+Remedy = Fix | MigrateCrds | MigrateReleases | Pause | Resume | ScanForVendor | Kubectl | Installing

@@ -18,6 +18,12 @@ _INSTALL_BOTH = (
     "beside the old one. Plan for that release before you install it, since it may have steps of "
     "its own. If there is none, follow the vendor's upgrade notes."
 )
+NEW_GROUP = (
+    "No object moves to another group by itself. Keep the old CRD through the upgrade, make each "
+    "object anew in the new group, and see that the vendor's controller has taken it over. Delete "
+    "the old objects and their CRD last."
+)
+_INSTALL_BOTH_GROUPS = f"Apply the CRDs of the new group beside those of the old one. {NEW_GROUP}"
 
 
 def finding(view: PolicyView, kind: Kind, deprecated: Container[Kind] = ()) -> Finding | None:
@@ -109,7 +115,7 @@ def install_first(view: PolicyView, found: Finding) -> Iterator[Finding]:
     elif view.serves(new):
         return
     else:
-        action = f"Get {new} served, beside {old.version}"
+        action = f"Get {new} served, beside {old.version if new.group == old.group else old}"
     since = vendors.first_serving(old, new)
     yield Finding(
         api=old,
@@ -121,7 +127,7 @@ def install_first(view: PolicyView, found: Finding) -> Iterator[Finding]:
         step=Step.INSTALL_BOTH,
         action=action,
         message=f"{since} serves both." if since else "This cluster does not serve that yet.",
-        advice=_INSTALL_BOTH,
+        advice=_INSTALL_BOTH if new.group == old.group else _INSTALL_BOTH_GROUPS,
     )
 
 

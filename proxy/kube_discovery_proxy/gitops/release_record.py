@@ -17,9 +17,22 @@ class Hook(msgspec.Struct):
     manifest: str = ""
 
 
+class _ChartMetadata(msgspec.Struct):
+    name: str = ""
+
+
+class _Chart(msgspec.Struct):
+    metadata: _ChartMetadata | None = None
+
+
 class Record(msgspec.Struct):
+    chart: _Chart | None = None
     manifest: str = ""
     hooks: list[Hook] | None = None
+
+    @property
+    def chart_name(self) -> str:
+        return self.chart.metadata.name if self.chart and self.chart.metadata else ""
 
     @property
     def manifests(self) -> list[str]:

@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kube_discovery_proxy.apis.crds import CRDS, Crd, Definition
+from kube_discovery_proxy.apis.crds import CRDS, Crd
+from kube_discovery_proxy.apis.definition import Definition
+from kube_discovery_proxy.apis.keywords import MalformedError
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.gitops.written import Written
 from kube_discovery_proxy.kube import lists, objects
@@ -53,7 +55,7 @@ async def definition(upstream: Upstream, crd: Crd) -> Definition:
     """Read a CRD again, with its schemas."""
     try:
         return Definition.of(await objects.get(upstream, crd_ref(crd.name)))
-    except msgspec.ValidationError as error:
+    except MalformedError as error:
         raise ApiError(f"the CRD {crd.name} has an unknown shape: {error}") from None
 
 

@@ -41,6 +41,7 @@ class Revision(NamedTuple):
     objects: list[tuple[Kind, str]]
     # Why it could not be read.
     problem: str
+    chart: str = ""
 
 
 class ReleaseName(NamedTuple):
@@ -138,15 +139,16 @@ def _revision(item: _Stored, wanted: Callable[[Kind], bool], *, in_secret: bool)
     labels = item.metadata.labels
     found = []
     problem = ""
+    chart = ""
     try:
         record, _ = release_record.unpack(item.data.get("release", ""), in_secret=in_secret)
+        chart = record.chart_name
         for text in (text for text in record.manifests if quick_look.may_hold(text, wanted)):
             found += [(e.kind, e.title) for e in Text(text).each_object() if wanted(e.kind)]
     except RecordError as error:
         problem = str(error)
     except yaml.YAMLError:
         problem = "its stored form is damaged"  # and no more: the error could quote a value
-    number = labels.get("version", "")
-    return Revision(
-        int(number) if number.isdecimal() else 0, labels.get("status", ""), found, problem
-    )
+    version = labels.get("version", "")
+    number = int(version) if version.isdecimal() else 0
+    return Revision(number, labels.get("status", ""), found, problem, chart)

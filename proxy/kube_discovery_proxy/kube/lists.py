@@ -31,6 +31,11 @@ class ApiError(Exception):
         self.said = said
 
     @property
+    def is_refusal(self) -> bool:
+        """Whether validation or admission has refused what was sent."""
+        return self.status in (400, 413, 422) or (not self.status and bool(self.said))
+
+    @property
     def is_object_gone(self) -> bool:
         """Whether it is a 404 for the object, and not for a version that is no longer served."""
         return self.status == 404 and self.said.endswith('" not found')

@@ -10,22 +10,25 @@ from functools import cache, partial
 
 import msgspec
 
-from kube_discovery_proxy.apis.crds import Crd, Definition
+from kube_discovery_proxy.apis.crds import Crd
+from kube_discovery_proxy.apis.definition import Definition
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.release import Release, reached
 from kube_discovery_proxy.errors import UpstreamError
 from kube_discovery_proxy.findings.versions import Versions
 from kube_discovery_proxy.gitops.written import WRITTEN_AS
-from kube_discovery_proxy.inventory import custom_objects, live_objects
+from kube_discovery_proxy.inventory import custom_objects
 from kube_discovery_proxy.inventory.custom_objects import Owned, crd_ref
 from kube_discovery_proxy.kube import managed_fields, objects
 from kube_discovery_proxy.kube.lists import ApiError
 from kube_discovery_proxy.kube.managed_fields import ManagedEntry
 from kube_discovery_proxy.kube.objects import Json, Ref
 from kube_discovery_proxy.manifests.edits import Cursor
-from kube_discovery_proxy.migrate import each_object, losses, storing
+from kube_discovery_proxy.migrate import each_object, storing
 from kube_discovery_proxy.migrate.each_object import ref_of
 from kube_discovery_proxy.migrate.migration import MAX_PROBLEMS, Item, ItemState, Job
+from kube_discovery_proxy.schemas import losses
+from kube_discovery_proxy.schemas.authors import Authors, Source
 from kube_discovery_proxy.schemas.validation import Schema
 from kube_discovery_proxy.text import clip, count, sentence
 
@@ -165,7 +168,7 @@ class _Attempt:
             # The apiserver lets some flaws pass in a field that a write leaves as it is. A loss is
             # left to `_prove`.
             await storing.refuse_flawed(
-                self._upstream, self._definition, crd.storage, item, lambda lossy: None
+                self._job, self._definition, crd.storage, item, lambda _: None
             )
         if not item.problems:
             await self._rewrite_all(dry_run=True)
@@ -203,10 +206,9 @@ class _Attempt:
                 raise
             return  # it is not valid in this version, so it was not written in it
         lost = losses.lost(Cursor(before | {"metadata": None}), Cursor(after))
+        authors = Authors(before, [schema])
         fields = ", ".join(
-            clip(str(field))
-            for field in lost
-            if not live_objects.is_default(before, field.path, schema)
+            clip(str(field)) for field in lost if authors.source(field.path) is Source.SET
         )
         if not fields:
             return

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 
-from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.definition import Definition
 from kube_discovery_proxy.findings.remedies import Pause
 from kube_discovery_proxy.findings.versions import Versions
 from kube_discovery_proxy.inventory import live_objects
 from kube_discovery_proxy.inventory.custom_objects import crd_ref
 from kube_discovery_proxy.inventory.live_objects import LiveObject
 from kube_discovery_proxy.kube import objects
-from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.kube.lists import ApiError
 from kube_discovery_proxy.kube.objects import Json
 from kube_discovery_proxy.migrate import each_object
-from kube_discovery_proxy.migrate.migration import Item, Job
-from kube_discovery_proxy.schemas.validation import UNKNOWN, Schema
+from kube_discovery_proxy.migrate.migration import MAX_PROBLEMS, Item, Job
+from kube_discovery_proxy.schemas.flaw import LOST
+from kube_discovery_proxy.schemas.upgrade.passage import Weight
 from kube_discovery_proxy.text import clip, sentence
 
 
@@ -48,10 +48,11 @@ async def _store(job: Job, item: Item, version: str, *, allows_field_loss: bool)
             item.refuse(f"{holder.title} would move it back. Pause that with `{pause}`.")
 
     def save(lossy: LiveObject) -> None:
-        job.back_up_object(crd.name, f"{lossy.title}.{crd.storage}", lossy.value)
+        for shown_in, view in lossy.views.items():
+            job.back_up_object(crd.name, f"{lossy.title}.{shown_in}", view)
 
     on_loss = save if allows_field_loss else None
-    await refuse_flawed(inventory.upstream, definition, version, item, on_loss)
+    await refuse_flawed(job, definition, version, item, on_loss)
     if item.problems:
         return
     await objects.patch(inventory.upstream, ref, _storing(document, version), dry_run=not job.write)
@@ -61,7 +62,7 @@ async def _store(job: Job, item: Item, version: str, *, allows_field_loss: bool)
 
 
 async def refuse_flawed(
-    upstream: Upstream,
+    job: Job,
     definition: Definition,
     version: str,
     item: Item,
@@ -71,11 +72,17 @@ async def refuse_flawed(
 
     One that it would prune is given to `on_loss`, or else refused too.
     """
-    judged = live_objects.judged(upstream, definition, version, Schema(definition.schemas[version]))
-    async for live in each_object.listing(judged):
-        flaws = [flaw for flaw in live.new if not (on_loss and flaw.keyword == UNKNOWN)]
-        if on_loss and flaws != live.new:
+    inventory = job.inventory
+    coming = definition.with_only(version)
+    followed = live_objects.followed(inventory.upstream, inventory.view.server, definition, coming)
+    async for live in each_object.listing(followed):
+        harms = [effect.flaw for effect in live.effects if effect.weight is Weight.HARM]
+        flaws = [flaw for flaw in harms if not (on_loss and flaw.keyword == LOST)]
+        if on_loss and flaws != harms:
             on_loss(live)
+        for _, flaw, weight in live.effects:
+            if weight is Weight.DOUBT and len(item.warnings) < MAX_PROBLEMS:
+                item.warnings.append(f"Could not tell whether {live.title} fits {version}: {flaw}.")
         if flaws and not item.has_enough_problems:
             item.refuse(
                 f"{live.title} does not fit {version}: {'; '.join(map(str, flaws[:5]))}. "

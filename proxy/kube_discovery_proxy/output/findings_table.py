@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from kube_discovery_proxy.apis.names import api_version
 from kube_discovery_proxy.apis.removals import Remover
@@ -41,7 +41,8 @@ def show(screen: Screen, answer: Answer, *, with_changes: bool = False) -> None:
     result = answer.result
     _verdict(screen, answer)
     due = [finding for finding in result.blockers if not result.is_waiting(finding)]
-    for step, findings in groupby(due, lambda finding: finding.step):
+    earlier = (finding for finding in due if finding.step is not Step.INSTALL)
+    for step, findings in groupby(earlier, lambda finding: finding.step):
         screen.heading(f"Step {step}: {_STEPS[step]}", "red")
         _findings(screen, answer, list(findings))
     if waiting := len(result.blockers) - len(due):
@@ -59,7 +60,9 @@ def show(screen: Screen, answer: Answer, *, with_changes: bool = False) -> None:
 
 
 def _install(screen: Screen, answer: Answer) -> None:
-    screen.heading(f"Step {Step.INSTALL}: Install the release")
+    own = [finding for finding in answer.result.blockers if finding.step is Step.INSTALL]
+    screen.heading(f"Step {Step.INSTALL}: Install the release", "red" if own else "")
+    _findings(screen, answer, own)
     first = "First plan again, to see that nothing blocks. " if answer.result.blockers else ""
     screen.line(first + _RELEASE_NOTES)
     for note in answer.result.notes:
@@ -109,7 +112,7 @@ def _aside(answer: Answer) -> str:
 
 def _findings(screen: Screen, answer: Answer, findings: list[Finding]) -> None:
     """Show some findings, and then their advice and their commands, each once."""
-    for finding, following in zip(findings, [*findings[1:], None], strict=True):
+    for finding, following in zip_longest(findings, findings[1:]):
         screen.subheading(finding.action)
         if finding.places or not following or following.message != finding.message:
             screen.line(finding.message, indent=4)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.findings.remedies import (
+    ApplyChartCrds,
+    DropWebhooks,
     Fix,
     Holder,
     Kubectl,
@@ -18,6 +20,8 @@ from kube_discovery_proxy.findings.remedies import (
     ScanForVendor,
 )
 from kube_discovery_proxy.gitops.applications import SKIP_RECONCILE
+
+_NO_WEBHOOK = '--patch={"spec":{"conversion":{"strategy":"None","webhook":null}}}'
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class Invocation:
                 return self._pausing(holder, pause=False)
             case ScanForVendor(vendor, release):
                 return shlex.join([NAME, "scan", *self.flags, f"--upgrade={vendor}={release}"])
+            case ApplyChartCrds(chart):
+                shown = shlex.join(["helm", "show", "crds", chart or "CHART"])
+                return f"{shown} | {self.kubectl} apply --server-side --force-conflicts -f -"
+            case DropWebhooks(names):
+                return self.spell(Kubectl(("patch", "crd", *names, "--type=merge", _NO_WEBHOOK)))
             case Kubectl(arguments):
                 return f"{self.kubectl} {shlex.join(arguments)}"
 

@@ -1,9 +1,10 @@
 """A plan: what stands between a cluster and its target."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from kube_discovery_proxy.coverage import Source
 from kube_discovery_proxy.findings.finding import Finding, Note, Problem
+from kube_discovery_proxy.findings.remedies import Installing
 from kube_discovery_proxy.findings.result import Result
 from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.plan import (
@@ -13,14 +14,18 @@ from kube_discovery_proxy.plan import (
     charts,
     discovery,
     helm_releases,
+    policy,
+    request_counts,
+    sweeps,
+)
+from kube_discovery_proxy.plan.crds import (
+    dry_runs,
+    helm_crds,
     managed_fields,
     new_crds,
     owner_references,
-    policy,
-    request_counts,
     schemas,
     stored_versions,
-    sweeps,
 )
 from kube_discovery_proxy.policy import Policy
 from kube_discovery_proxy.text import count
@@ -64,6 +69,8 @@ async def make(inventory: Inventory, asker: Asker) -> Result:
         Result.of("request_counts", await request_counts.check(inventory)),
         Result.of("admission", await admission.check(inventory)),
         await migrations(inventory),
+        Result.of("new_crds", await dry_runs.check(inventory)),
+        Result.of("new_crds", await helm_crds.check(inventory)),
         Result.of("new_crds", new_crds.check(inventory)),
         Result.of("apiserver_metrics", await apiserver_metrics.check(inventory)),
         Result.of("discovery", discovery.check(inventory)),
@@ -72,7 +79,7 @@ async def make(inventory: Inventory, asker: Asker) -> Result:
     asked = inventory.view.policy
     if asked.upgrade and not asked.target_version:
         result = _only_for_the_vendor(result, asked)
-    return replace(result, findings=tuple(_without_early_remedies(result)))
+    return _without_early_remedies(result)
 
 
 async def migrations(inventory: Inventory) -> Result:
@@ -90,7 +97,7 @@ def _only_for_the_vendor(result: Result, asked: Policy) -> Result:
     def is_asked(finding: Finding) -> bool:
         group = finding.api.group
         is_listed = any(removal.api.names_group(group) for removal in asked.removals)
-        by_chart = finding.source == "charts" and finding.status is Problem.PRUNED
+        by_chart = finding.source in ("charts", "new_crds") and finding.status is Problem.PRUNED
         return group in asked.upgrade.groups or is_listed or by_chart
 
     parts = result.split(is_asked)
@@ -101,6 +108,23 @@ def _only_for_the_vendor(result: Result, asked: Policy) -> Result:
     return Result.merge(parts[True], Result(notes=(note,)))
 
 
-def _without_early_remedies(result: Result) -> Iterator[Finding]:
-    for finding in result.findings:
-        yield replace(finding, remedies=()) if result.is_waiting(finding) else finding
+def _without_early_remedies(result: Result) -> Result:
+    """Take out each command that would do harm if it were run now."""
+    is_blocked = not all(map(_installs, result.blockers))
+    is_unsure = any(gap.source in ("schemas", Source.CRDS) for gap in result.gaps)
+    findings = (
+        replace(finding, remedies=())
+        if result.is_waiting(finding) or (is_blocked and _installs(finding))
+        else finding
+        for finding in result.findings
+    )
+    notes = (
+        note
+        for note in result.notes
+        if not ((is_blocked or is_unsure) and isinstance(note.remedy, Installing))
+    )
+    return replace(result, findings=tuple(findings), notes=tuple(dict.fromkeys(notes)))
+
+
+def _installs(finding: Finding) -> bool:
+    return any(isinstance(remedy, Installing) for remedy in finding.remedies)

@@ -47,6 +47,9 @@ def _sweep(view: PolicyView, needs: Needs, picked: Api, offered: list[Api]) -> I
     ending = view.removals.ending(picked, kind)
     if not (ending and ending.is_due):
         return
+    target = view.policy.upgrade.target(picked.group, kind)
+    if target and target.crd.served:
+        return  # a controller hears that a CRD has changed, and sweeps a version that it serves
     removed = [api for api in offered if view.is_removed(api, kind)]
     if picked not in lifecycle.TABLE and len(removed) == len(offered):
         return  # the vendor's next release brings the version that a sweep then takes

@@ -1,6 +1,7 @@
 """Reading CRDs: those that `--crds` names, and those that a work tree has."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,17 +10,17 @@ from functools import cmp_to_key
 from itertools import combinations
 from pathlib import Path
 
-import msgspec
 import yaml
 
 from kube_discovery_proxy.apis import crds, lifecycle
-from kube_discovery_proxy.apis.crds import Definition
+from kube_discovery_proxy.apis.definition import Definition, FromChart
+from kube_discovery_proxy.apis.keywords import MalformedError
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.coverage import Coverage
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.manifests import kustomization, walk
 from kube_discovery_proxy.manifests.edits import Cursor
-from kube_discovery_proxy.manifests.objects import MAX_BYTES, Text
+from kube_discovery_proxy.manifests.objects import MAX_BYTES, Object, Text
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
 from kube_discovery_proxy.manifests.walk import Found, Walk
 from kube_discovery_proxy.rendering import helm
@@ -36,15 +37,15 @@ _Input = dict[str, Definition]
 def read(names: Sequence[str], *, has_release: bool = False) -> list[Definition]:
     """Read each input, and sort them from the installed to the newest.
 
-    What came from a cluster counts as installed, unless nothing else names a release.
+    Of two with the same versions, the later counts as newer. What came from a cluster counts as
+    installed, unless nothing else names a release.
     """
     inputs = {name: _read_one(name) for name in names}
     for (name, one), (other_name, other) in combinations(inputs.items(), 2):
-        differing = [n for n in one.keys() & other.keys() if not one[n].is_like(other[n])]
-        if differing and not _age(one, other):
+        if {-1, 1} <= _ages(one, other):
             raise UserError(
-                f"--crds {name} and {other_name} have two different CRDs named {min(differing)}, "
-                "and their versions do not show which is newer; give only one of them"
+                f"--crds {name} and {other_name} each have a CRD with newer versions than the "
+                "other, so neither is the newer release; give only one of them"
             )
     found = [
         definition
@@ -73,11 +74,39 @@ def in_text(data: bytes, origin: str) -> list[Definition]:
         return []
     try:
         items = text.each_object(whole=True)
-        return [Definition.of(item.place.value, origin) for item in items if item.kind == CRD]
+        return [_definition(item, origin) for item in items if item.kind == CRD]
     except yaml.YAMLError as error:
         raise UserError(yamltext.explain(error, origin, MAX_DEPTH)) from None
-    except msgspec.ValidationError as error:
-        raise UserError(f"{origin}: a CRD in it is not valid: {error}; mend it") from None
+
+
+def _definition(item: Object, origin: str) -> Definition:
+    try:
+        return Definition.of(item.place.value, origin)
+    except MalformedError as error:
+        raise UserError(f"{origin}: the CRD {item.title} is not valid: {error}; mend it") from None
+
+
+def _rendered(data: bytes, origin: str) -> Iterator[Definition]:
+    """Read a pipe, in which `helm template` may have named the file of each document."""
+    found = in_text(data, origin)
+    charts = {
+        name: _from_chart(source.partition("/")[0], "", source)
+        for source, document in helm.sources(data)
+        for name in (definition.crd.name for definition in in_text(document, origin))
+    }
+    return (replace(definition, chart=charts.get(definition.crd.name)) for definition in found)
+
+
+def _in_chart(path: Path) -> Iterator[Definition]:
+    for source, document in helm.sources(helm.template(path, lifecycle.NEWEST)):
+        name, _, file = source.partition("/")
+        chart = _from_chart(name, str(path.absolute()), source)
+        for definition in in_text(document, str(path / file)):
+            yield replace(definition, chart=chart)
+
+
+def _from_chart(name: str, path: str, source: str) -> FromChart:
+    return FromChart(name, path, bool(re.match(r"[^/]+/(charts/[^/]+/)*crds/", source)))
 
 
 def _read_one(name: str) -> _Input:
@@ -100,7 +129,7 @@ def _read_one(name: str) -> _Input:
 
 def _definitions(name: str) -> Iterator[Definition]:
     if name == "-":
-        yield from in_text(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin")
+        yield from _rendered(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin")
         return
     walker = Walk(Coverage())
     is_pipe = os.path.exists(name) and not (Path(name).is_dir() or Path(name).is_file())  # noqa: PTH110
@@ -109,11 +138,10 @@ def _definitions(name: str) -> Iterator[Definition]:
             if path.name in kustomization.NAMES:
                 _check_plain(path, is_named=path == Path(name))
             elif found is Found.FILE:
-                yield from in_text(_content(path), str(path))
+                yield from (_rendered if is_pipe else in_text)(_content(path), str(path))
             elif found is Found.CHART or (found is Found.ARCHIVE and helm.is_packed_chart(path)):
                 walker.rendered.add(path)
-                for file, documents in helm.render(path, lifecycle.NEWEST).items():
-                    yield from in_text(b"\n---\n".join(documents), str(path / file))
+                yield from _in_chart(path)
         except OSError as error:
             raise UserError(f"cannot read {path}: {error.strerror}; check --crds") from None
         except ProgramError as error:
@@ -138,14 +166,18 @@ def _check_plain(path: Path, *, is_named: bool) -> None:
 
 
 def _age(one: _Input, other: _Input) -> int:
-    """Compare two inputs. It is negative if the first is older, and 0 if that cannot be told."""
+    return sum(_ages(one, other))
+
+
+def _ages(one: _Input, other: _Input) -> set[int]:
+    """Compare the CRDs that two inputs share. Each gives -1 if the first's is older, 0 or 1."""
 
     def key(definition: Definition) -> tuple[object, ...]:
         ranks = list(map(crds.rank, definition.newest_first))
         return not definition.is_installed, ranks[:1], ranks[-1:], crds.rank(definition.crd.storage)
 
     pairs = [(key(one[name]), key(other[name])) for name in one.keys() & other.keys()]
-    return any(a > b for a, b in pairs) - any(a < b for a, b in pairs)
+    return {(a > b) - (a < b) for a, b in pairs}
 
 
 def _content(path: Path) -> bytes:

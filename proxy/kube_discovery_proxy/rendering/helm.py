@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from kube_discovery_proxy.rendering.chart_values import Values
 from kube_discovery_proxy.system import programs, yamltext
 from kube_discovery_proxy.system.programs import ProgramError
 
-_SOURCE = re.compile(rb"^# Source: [^/\n]*/(.*)\n", re.MULTILINE)
+_SOURCE = re.compile(rb"^# Source: ([^/\n]*/.*)\n", re.MULTILINE)
 
 # The files in which a chart lists its dependencies.
 _LISTS = ("Chart.yaml", "requirements.yaml")
@@ -33,6 +33,21 @@ Rendered = dict[str, list[bytes]]
 def render(
     chart: Path, release: Release, kinds: Collection[Kind] = (), flags: Sequence[str] = ()
 ) -> Rendered:
+    rendered: Rendered = {}
+    for source, document in sources(template(chart, release, kinds, flags)):
+        rendered.setdefault(source.partition("/")[2], []).append(document)
+    return rendered
+
+
+def sources(output: bytes) -> Iterator[tuple[str, bytes]]:
+    """Part what Helm has rendered by the file that each part names, after its chart's name."""
+    _, *parts = _SOURCE.split(output)
+    return ((name.decode(errors="replace").strip(), document) for name, document in pairs(parts))
+
+
+def template(
+    chart: Path, release: Release, kinds: Collection[Kind] = (), flags: Sequence[str] = ()
+) -> bytes:
     """Run `helm template`, offering these kinds, or else those that the release has by default."""
     kinds = kinds or lifecycle.served_by(release)
     offered = sorted({*map(str, kinds), *(kind.api_version for kind in kinds)})
@@ -41,16 +56,11 @@ def render(
     try:
         with tempfile.TemporaryDirectory() as no_plugins:
             env = {"KUBECONFIG": os.devnull, "HELM_PLUGINS": no_plugins}
-            output = programs.run("helm", "template", *flags, chart.absolute(), env=env)
+            return programs.run("helm", "template", *flags, chart.absolute(), env=env)
     except ProgramError as error:
         if b"library charts are not installable" in error.said:
-            return {}
+            return b""
         raise
-    _, *parts = _SOURCE.split(output)
-    rendered: Rendered = {}
-    for name, document in pairs(parts):
-        rendered.setdefault(name.decode(errors="replace").strip(), []).append(document)
-    return rendered
 
 
 def render_folder(chart: Path, release: Release, values: Values | None = None) -> Rendered:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from kube_discovery_proxy.apis.crds import PRESERVE, SchemaNode
-from kube_discovery_proxy.schemas.validation import GONE, RULES, Schema
+from kube_discovery_proxy.apis.keywords import EMBEDDED, PRESERVE, RULES, SchemaNode
+from kube_discovery_proxy.schemas.node import GONE
+from kube_discovery_proxy.schemas.validation import Schema
 
 # For each field that differs: its own keywords before and after, or None where it is absent.
 # A field is spelled with dots, with `*` for the items of a list and `%` for the values of a map.
@@ -27,7 +28,25 @@ def schemas(differences: Differences) -> tuple[Schema, Schema]:
                 holder = node if step in _INNER else node.setdefault("properties", {})
                 node = holder.setdefault(_INNER.get(step, step), {})
             node.update({GONE: True} if own is None else own)
-    return Schema(roots[0], is_partial=True), Schema(roots[1], is_partial=True)
+    before, after = (Schema(root, keeps_unknown=True, for_files=True) for root in roots)
+    return before, after
+
+
+def only_adds(old: SchemaNode, new: SchemaNode) -> bool:
+    """Tell whether a schema is another with more optional fields, which no object can have yet."""
+    if old == new:
+        return True
+    before = _children(old)
+    after = _children(new)
+    inner = {key for key in ("properties", *_INNER.values()) if isinstance(new.get(key), dict)}
+    own = (old.keys() | new.keys()) - inner
+    return (
+        not old.keys() & {PRESERVE, EMBEDDED}
+        and all(old.get(key) == new.get(key) for key in own)
+        and before.get("metadata") == after.get("metadata")  # which every object has
+        and all(step in after and only_adds(node, after[step]) for step, node in before.items())
+        and not any(step in _INNER or "default" in after[step] for step in after.keys() - before)
+    )
 
 
 def fragile(differences: Differences) -> tuple[str, ...]:

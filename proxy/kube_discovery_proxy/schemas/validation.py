@@ -1,50 +1,31 @@
-"""Judging an object by a CRD's schema, as the apiserver would but for its CEL rules."""
+"""Judging an object by the schema of one version, as the apiserver does when it is written."""
 
-import base64
 import re
 from collections.abc import Iterator
-from datetime import datetime
-from functools import cache, cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
-from kube_discovery_proxy.apis.crds import PRESERVE, SchemaNode
-from kube_discovery_proxy.manifests.edits import Cursor, Path
-from kube_discovery_proxy.text import clip
-
-# In a schema that has only what differs from another, this marks a field that it lacks.
-GONE = "gone"
-UNKNOWN = "unknown"
-RULES = "x-kubernetes-validations"
+from kube_discovery_proxy.apis.keywords import EMBEDDED, PRESERVE, SchemaNode
+from kube_discovery_proxy.manifests.edits import Path
+from kube_discovery_proxy.schemas import rules
+from kube_discovery_proxy.schemas.flaw import LOST, RULE, UNSURE, Flaw
+from kube_discovery_proxy.schemas.node import GONE, Node, steps
 
 _OWN_FIELDS = ("apiVersion", "kind", "metadata")
 # What is the controller's to write, and what SOPS adds to a file.
-_NOT_JUDGED = (*_OWN_FIELDS, "status", "sops")
-_DURATION = re.compile(r"[-+]?0|([-+]?\s*[\d.]+\s*[a-zµμ]+\s*)+", re.IGNORECASE)
+_NOT_JUDGED_IN_FILES = ("status", "sops")
+# What another tool fills in.
+_PLACEHOLDER = re.compile(r"\$\{|\{\{|^ENC\[")
+_NOT_IN_SCHEMA = "is not in the schema"
 
 
-class Flaw(NamedTuple):
-    """One thing that a schema refuses, or a field that it would prune. It quotes no value."""
-
-    path: Path
-    # The keyword of the schema, or `UNKNOWN`.
-    keyword: str
-    words: str
-
-    @property
-    def key(self) -> tuple[Path, str]:
-        """What two judgements of the same flaw have in common."""
-        return self.path, self.keyword
-
-    def __str__(self) -> str:
-        return clip(f"{str(Cursor(None, self.path)) or 'it'} {self.words}")
-
-
-class Judged(NamedTuple):
+@dataclass
+class Judged:
     # The object as it would be stored.
-    value: Any
-    flaws: list[Flaw]
+    value: Any = None
+    flaws: list[Flaw] = field(default_factory=list)
     # The defaults that it was given.
-    defaults: dict[Path, Any]
+    defaults: dict[Path, Any] = field(default_factory=dict)
 
     def beyond(self, *others: "Judged") -> list[Flaw]:
         """Give the flaws that not all of these other judgements have too."""
@@ -53,141 +34,116 @@ class Judged(NamedTuple):
 
 
 class Schema:
-    """The schema of one version. If it `is_partial`, only a field that is marked is unknown."""
+    """The schema of one version.
 
-    def __init__(self, root: SchemaNode, *, is_partial: bool = False) -> None:
-        self.root = root
-        self._is_partial = is_partial
+    If it `keeps_unknown` fields, only one that is marked as gone is pruned. If it is `for_files`,
+    it allows what a tool changes before an object is applied: placeholders, and a patch's keys.
+    """
 
-    @cached_property
-    def has_rules(self) -> bool:
-        """Whether it has CEL rules, which only an apiserver can judge."""
-        return RULES in repr(self.root)
+    def __init__(
+        self, root: SchemaNode, *, keeps_unknown: bool = False, for_files: bool = False
+    ) -> None:
+        self.root = Node(root)
+        self._keeps_unknown = keeps_unknown
+        self._for_files = for_files
 
-    def judge(self, item: dict[str, Any], *, with_status: bool = False) -> Judged:
-        skipped = _OWN_FIELDS if with_status else _NOT_JUDGED
+    def judge(self, item: dict[str, Any]) -> Judged:
+        skipped = _NOT_JUDGED_IN_FILES if self._for_files else ()
         own = {key: value for key, value in item.items() if key not in skipped}
-        judged = Judged(None, [], {})
-        value = self._prepared(own, self.root, (), judged, skipped)
-        for error in self._validator.iter_errors(value):
-            judged.flaws.extend(f for f in _flaws(error) if not (f.path and f.path[0] in skipped))
-        return Judged(value, list(dict.fromkeys(judged.flaws)), judged.defaults)
+        judged = Judged()
+        judged.value = self._stored(own, self.root, (), judged, keeps=False)
+        flaws = [flaw for flaw in judged.flaws if not (flaw.path and flaw.path[0] in skipped)]
+        if self.root.has_rules:
+            # The rules of a value with the wrong type would only say the same again.
+            wrong = [flaw.path for flaw in flaws if flaw.keyword in ("type", "required")]
+            flaws += rules.broken(judged.value, self.root, wrong)
+        if self._for_files:
+            flaws = [flaw for flaw in flaws if not _is_filled_in_later(flaw, judged.value)]
+        judged.flaws = list(dict.fromkeys(flaws))
+        return judged
 
-    def _prepared(
-        self, value: Any, node: SchemaNode, path: Path, judged: Judged, free: tuple[str, ...] = ()
-    ) -> Any:
-        """Prune and default a value, which the apiserver does before it validates."""
-        if isinstance(value, list) and isinstance(node.get("items"), dict):
-            inner = node["items"]
-            items = [self._prepared(v, inner, (*path, n), judged) for n, v in enumerate(value)]
-            if _has_duplicates(items, node):
-                judged.flaws.append(Flaw(path, "unique", "has the same item twice"))
-            return items
+    def at_defaults(self, item: dict[str, Any]) -> Iterator[Path]:
+        """Find the fields that hold just what they would get if they were left out."""
+        return self._at_defaults(item, self.root, ())
+
+    def _at_defaults(self, value: Any, node: Node, path: Path) -> Iterator[Path]:
+        for step, item in steps(value) if node.has_defaults else ():
+            inner = node.child(step)
+            if inner and inner.has_defaults:
+                if step in node.defaulted and item == self.of_default(inner).value:
+                    yield (*path, step)
+                yield from self._at_defaults(item, inner, (*path, step))
+
+    def of_default(self, node: Node) -> Judged:
+        """Judge a node's default, which gets the defaults of its own fields too."""
+        judged = Judged()
+        judged.value = self._stored(node.raw["default"], node, ("",), judged, keeps=False)
+        return judged
+
+    def _stored(self, value: Any, node: Node, path: Path, judged: Judged, *, keeps: bool) -> Any:
+        """Prune and default a value, and then judge it. A list passes on that it `keeps` all."""
+        keeps = keeps or PRESERVE in node.raw
+        if value is None and "default" in node.raw and not node.is_nullable:
+            value = node.raw["default"]
         if isinstance(value, dict):
-            return self._prepared_mapping(value, node, path, judged, free)
+            value = self._stored_mapping(value, node, path, judged, keeps=keeps)
+        elif isinstance(value, list):
+            value = [
+                self._stored(item, node.items, (*path, number), judged, keeps=keeps)
+                for number, item in enumerate(value)
+            ]
+        judged.flaws += node.flaws(value, path)
         return value
 
-    def _prepared_mapping(
-        self, value: Any, node: SchemaNode, path: Path, judged: Judged, free: tuple[str, ...]
-    ) -> Any:
-        properties = node.get("properties", {})
-        others = node.get("additionalProperties")
-        free = _OWN_FIELDS if node.get("x-kubernetes-embedded-resource") else free
-        keeps = self._is_partial or others is True or node.get(PRESERVE)
+    def _stored_mapping(
+        self, value: dict[str, Any], node: Node, path: Path, judged: Judged, *, keeps: bool
+    ) -> dict[str, Any]:
+        is_resource = not path or EMBEDDED in node.raw
+        keeps = keeps or self._keeps_unknown or node.raw.get("type", "object") != "object"
         result = {}
         for key, item in value.items():
-            inner = properties.get(key, others if isinstance(others, dict) else None)
-            if key in free or key.startswith("$") or (inner is None and keeps):
+            inner = node.child(key)
+            place = (*path, key)
+            is_free = (is_resource and key in _OWN_FIELDS) or (self._for_files and key[:1] == "$")
+            if is_free or (inner is None and keeps):
                 result[key] = item
-            elif inner is None or inner.get(GONE):
-                if item is not None:
-                    judged.flaws.append(Flaw((*path, key), UNKNOWN, "is not in the schema"))
-            elif item is not None or inner.get("nullable"):
-                result[key] = self._prepared(item, inner, (*path, key), judged)
-        for key, inner in properties.items():
-            if "default" in inner and key not in result and key not in free:
-                default = self._prepared(inner["default"], inner, (), Judged(None, [], {}))
-                result[key] = judged.defaults[*path, key] = default
+            elif inner is None or GONE in inner.raw:
+                self._lose(item, Flaw(place, LOST, _NOT_IN_SCHEMA), judged)
+            elif item is None and not inner.is_nullable:
+                self._lose(item, Flaw(place, LOST, "may not be null"), judged)
+            else:
+                result[key] = self._stored(item, inner, place, judged, keeps=False)
+        for key, inner in node.defaulted.items():
+            if key not in result and not (is_resource and key in _OWN_FIELDS):
+                place = (*path, key)
+                result[key] = judged.defaults[place] = self.of_default(inner).value
+        if is_resource:
+            judged.flaws += _of_resource(value, node, path)
         return result
 
-    @cached_property
-    def _validator(self) -> Any:
-        validator, formats = _library()
-        return validator(_draft_7(self.root), format_checker=formats)
+    def _lose(self, item: Any, flaw: Flaw, judged: Judged) -> None:
+        if item is not None or not self._for_files:  # in a patch, a null deletes
+            judged.flaws.append(flaw)
 
 
-@cache
-def _library() -> tuple[Any, Any]:
-    """Import the libraries only once an object is judged, since most runs judge none."""
-    import jsonschema
-    import re2  # type: ignore[import-untyped]
-
-    options = re2.Options()
-    options.log_errors = False
-
-    @cache
-    def compiled(pattern: str) -> Any:
-        try:
-            return re2.compile(pattern, options)  # Go's dialect, which Python's own is not
-        except re2.error:
-            return None
-
-    def pattern(_: Any, wanted: str, value: Any, __: Any) -> Iterator[Exception]:
-        rule = compiled(wanted)
-        if isinstance(value, str) and rule and not rule.search(value):
-            yield jsonschema.ValidationError("")
-
-    formats = jsonschema.FormatChecker(["ipv4", "ipv6"])
-    for name, check in {
-        "date-time": lambda text: datetime.fromisoformat(text.upper()).tzinfo,
-        "byte": lambda text: base64.b64decode(text, validate=True) is not None,
-        "duration": lambda text: len(text) < 100 and _DURATION.fullmatch(text),
-    }.items():
-        formats.checks(name, ValueError)(lambda v, c=check: not isinstance(v, str) or bool(c(v)))
-    extend: Any = jsonschema.validators.extend
-    return extend(jsonschema.Draft7Validator, {"pattern": pattern}), formats
+def _of_resource(value: dict[str, Any], node: Node, path: Path) -> Iterator[Flaw]:
+    """Judge the fields that every object has, at the root or where one is embedded."""
+    for key in _OWN_FIELDS if path else ("metadata",):
+        if key in value and key in node.properties:
+            yield from node.properties[key].all_flaws(value[key], (*path, key))
+        elif key != "metadata" and not value.get(key):
+            yield Flaw((*path, key), "required", "is required")
 
 
-def _draft_7(node: Any) -> Any:
-    """Translate what OpenAPI and Kubernetes say in their own way."""
-    if isinstance(node, list):
-        return list(map(_draft_7, node))
-    if not isinstance(node, dict):
-        return node
-    new = {key: value for key, value in node.items() if not key.startswith(("x-", "$"))}
-    for key in new.keys() & {"items", "additionalProperties", "anyOf", "allOf", "oneOf", "not"}:
-        new[key] = _draft_7(new[key])
-    new["properties"] = {key: _draft_7(field) for key, field in node.get("properties", {}).items()}
-    for limit in ("Minimum", "Maximum"):
-        if new.pop(f"exclusive{limit}", False) and limit.lower() in new:
-            new[f"exclusive{limit}"] = new.pop(limit.lower())
-    types = (
-        ["integer", "string"] if node.get("x-kubernetes-int-or-string") else [new.pop("type", "")]
-    )
-    if all(name in ("object", "array", "string", "integer", "number", "boolean") for name in types):
-        new["type"] = [*types, "null"] if node.get("nullable") else types
-    return new
+def _is_filled_in_later(flaw: Flaw, value: Any) -> bool:
+    if flaw.keyword in (LOST, "required"):
+        return False
+    for step in flaw.path:
+        value = value[step]
+    return _has_placeholder(value, is_deep=flaw.keyword in (RULE, UNSURE))
 
 
-def _flaws(error: Any) -> Iterator[Flaw]:
-    path = tuple(error.absolute_path)
-    keyword = error.validator
-    wanted = error.validator_value
-    if keyword == "required":
-        missing = (key for key in wanted if key not in error.instance)
-        yield from (Flaw((*path, key), keyword, "is required") for key in missing)
-    elif isinstance(error.instance, str) and re.search(r"\$\{|\{\{|^ENC\[", error.instance):
-        return  # a placeholder, which another tool fills in
-    elif keyword in ("enum", "type"):
-        yield Flaw(path, keyword, f"must be {' or '.join(map(str, wanted))}")
-    else:
-        rule = "" if isinstance(wanted, list | dict) else f" {wanted}"
-        yield Flaw(path, keyword, f"breaks the schema's {keyword}{rule}")
-
-
-def _has_duplicates(items: list[Any], node: SchemaNode) -> bool:
-    keys = node.get("x-kubernetes-list-map-keys", ())
-    kind = node.get("x-kubernetes-list-type")
-    if kind == "map":
-        items = [[item.get(key) for key in keys] for item in items if isinstance(item, dict)]
-    return kind in ("map", "set") and len(set(map(repr, items))) < len(items)
+def _has_placeholder(value: Any, *, is_deep: bool) -> bool:
+    if isinstance(value, str):
+        return bool(_PLACEHOLDER.search(value))
+    return is_deep and any(_has_placeholder(item, is_deep=True) for _, item in steps(value))

@@ -13,9 +13,10 @@ from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.inventory.custom_objects import Owned
 from kube_discovery_proxy.kube import managed_fields
 from kube_discovery_proxy.kube.objects import Ref
-from kube_discovery_proxy.plan import each_crd
+from kube_discovery_proxy.plan.crds import each_crd
 from kube_discovery_proxy.schemas import differences
-from kube_discovery_proxy.schemas.validation import UNKNOWN, Schema
+from kube_discovery_proxy.schemas.flaw import LOST
+from kube_discovery_proxy.schemas.validation import Schema
 from kube_discovery_proxy.text import clip, count
 
 _WRITERS_FIRST = "Move these writers to the new version first, or they name the old one again."
@@ -47,8 +48,10 @@ async def _of_crd(inventory: Inventory, crd: Crd) -> AsyncIterator[Finding]:
         outgrown = await _outgrown(inventory, crd, version, writers) if may_lag else {}
         if outgrown:
             writers = outgrown
-            fails = "fails"
-            found = _lacking_fields(crd, version)
+            fails = f"in {crd.storage} fails"
+            # Of a release that is asked about, the check of the schemas says whose apply fails.
+            is_asked = bool(inventory.view.policy.upgrade.target(*crd.group_kind))
+            found = _lacking_fields(crd, version, blocks=not is_asked)
         if found:
             objects = count(len(writers), "object")
             consequence = f"Those of {objects} name {version}, so server-side apply {fails}."
@@ -76,12 +79,12 @@ async def _writers(inventory: Inventory, crd: Crd, listed_in: str) -> dict[str, 
     return writers
 
 
-def _lacking_fields(crd: Crd, version: str) -> Finding:
+def _lacking_fields(crd: Crd, version: str, *, blocks: bool) -> Finding:
     return Finding(
         api=crd.kind(version),
         status=Problem.INVALID,
         replacement=crd.kind(crd.storage),
-        blocks=True,
+        blocks=blocks,
         step=Step.MIGRATE,
         action="",
         message=f"{crd.storage} has fields that {version} lacks.",
@@ -99,7 +102,7 @@ async def _outgrown(inventory: Inventory, crd: Crd, version: str, writers: _Writ
     stored = Schema(schemas[crd.storage])
     old = Schema(schemas[version])
     lacks_fields = any(
-        new is None for _, new in differences.between(stored.root, old.root).values()
+        new is None for _, new in differences.between(stored.root.raw, old.root.raw).values()
     )
     if crd.has_webhook or not lacks_fields:
         return {}
@@ -107,6 +110,6 @@ async def _outgrown(inventory: Inventory, crd: Crd, version: str, writers: _Writ
     async for item in custom_objects.whole_items(inventory.upstream, crd, crd.storage):
         name = Owned.of(item).title
         flaws = old.judge(stored.judge(item).value).flaws if name in writers else ()
-        if any(flaw.keyword == UNKNOWN for flaw in flaws):
+        if any(flaw.keyword == LOST for flaw in flaws):
             found[name] = writers[name]
     return found

@@ -1,0 +1,1 @@
+"""The checks of CRDs and of their objects."""

@@ -1,0 +1,222 @@
+"""Who has set each field of a live object, as far as the object itself tells."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+from kube_discovery_proxy.kube import managed_fields
+from kube_discovery_proxy.kube.managed_fields import ManagedEntry
+from kube_discovery_proxy.manifests.edits import Path
+from kube_discovery_proxy.schemas.node import Node, steps
+from kube_discovery_proxy.schemas.validation import Schema
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+ABSENT = object()
+
+
+class Source(IntEnum):
+    """Where a field's value comes from."""
+
+    DEFAULT = 0
+    # It equals its default, and its writer left no record of what it sent.
+    EITHER = 1
+    SET = 2
+
+
+class Writer:
+    """One entry of `managedFields`."""
+
+    def __init__(self, entry: ManagedEntry) -> None:
+        self.version = managed_fields.version_of(entry)
+        self.subresource: str = entry.get("subresource", "")
+        # Whether it uses server-side apply, so that its fields are just those of its manifest.
+        self.applies = entry.get("operation") == "Apply"
+        self.time: str = entry.get("time") or ""
+        self.fields: dict[str, Any] = entry.get("fieldsV1") or {}
+
+    @property
+    def keeps_a_copy(self) -> bool:
+        """Whether it uses client-side apply, which puts the manifest in an annotation."""
+        return f"f:{_LAST_APPLIED}" in self.fields.get("f:metadata", {}).get("f:annotations", {})
+
+
+def writers(item: dict[str, Any]) -> list[Writer]:
+    return list(map(Writer, item["metadata"].get("managedFields") or ()))
+
+
+class Authors:
+    """The authors of an object as one version shows it. Any of `schemas` may have defaulted it.
+
+    `elsewhere` has the object in other versions, in which a webhook may give a field another name.
+    """
+
+    def __init__(
+        self,
+        item: dict[str, Any],
+        schemas: Collection[Schema],
+        elsewhere: Collection[dict[str, Any]] = (),
+    ) -> None:
+        self._item = item
+        self._schemas = schemas
+        self._elsewhere = elsewhere
+
+    def source(self, path: Path) -> Source:
+        """Tell where a field comes from. One that the object does not have yet is a default."""
+        if at(self._item, path) is ABSENT:
+            return Source.DEFAULT
+        holders = (self._defaults.get(path[:end], Source.SET) for end in range(len(path) + 1))
+        return min(holders)
+
+    def manifests(self, item: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
+        """Give each manifest from which the object would be made again, if it differs from that.
+
+        Those are what all writers have set, and what its maker has set alone. Each comes in every
+        form that it may have.
+        """
+        unset = {path for path, source in self._defaults.items() if source is Source.DEFAULT}
+        either = {path for path, source in self._defaults.items() if source is Source.EITHER}
+        for left_out in [unset, *(unset | foreign for foreign in self._foreign())]:
+            forms = [left_out, left_out | either] if either else [left_out]
+            if any(forms):
+                yield [without(item, paths) for paths in forms]
+
+    @cached_property
+    def _defaults(self) -> dict[Path, Source]:
+        paths = {path for schema in self._schemas for path in schema.at_defaults(self._item)}
+        return {path: self._source_of_default(path) for path in paths}
+
+    def _source_of_default(self, path: Path) -> Source:
+        if at(self._last_applied, path) is not ABSENT:
+            return Source.SET
+        if not self._owned:
+            return Source.DEFAULT if self._last_applied else self._unrecorded(path)
+        sources = [self._unrecorded(path)] if self._may_be_renamed(path) else []
+        for writer, owned in self._owned:
+            is_inside = any(owned.get(path[:end]) for end in range(len(path)))
+            if writer.applies and path in owned:
+                sources.append(Source.SET)
+            elif (is_inside or path in owned) and not writer.keeps_a_copy:
+                sources.append(Source.DEFAULT if writer.subresource else self._unrecorded(path))
+        return max(sources, default=Source.DEFAULT)
+
+    def _unrecorded(self, path: Path) -> Source:
+        """Judge a default that may have been sent. What a controller makes has no manifest."""
+        owners = self._item["metadata"].get("ownerReferences") or ()
+        is_controllers = path[0] == "status" or any(owner.get("controller") for owner in owners)
+        return Source.DEFAULT if is_controllers else Source.EITHER
+
+    def _may_be_renamed(self, path: Path) -> bool:
+        value = at(self._item, path)
+        return any(
+            leaf == value and at(self._item, place) is ABSENT
+            for other in self._elsewhere
+            if at(other, path) is ABSENT
+            for place, leaf in leaves(other)
+        )
+
+    def _foreign(self) -> Iterator[set[Path]]:
+        """Give the fields that only others have set, for each writer that may have made it."""
+        owners = [
+            (writer, owned) for writer, owned in self._owned if owned and not writer.subresource
+        ]
+        if len(owners) < 2 or self._elsewhere:
+            return
+        first = min(owners, key=lambda pair: (pair[0].time, -len(pair[1])))
+        largest = max(owners, key=lambda pair: len(pair[1]))
+        everyones = {path for _, owned in owners for path in owned}
+        for _, own in [first] if first is largest else [first, largest]:
+            yield {
+                path
+                for path in everyones - own.keys()
+                if not any(own.get(path[:end]) for end in range(len(path)))
+            }
+
+    @cached_property
+    def _owned(self) -> list[tuple[Writer, dict[Path, bool]]]:
+        """Each writer's fields outside of metadata, and whether it has all that is inside each."""
+        body = {key: value for key, value in self._item.items() if key != "metadata"}
+        roots = [schema.root for schema in self._schemas]
+        return [
+            (writer, dict(_named(writer.fields, body, roots, ()))) for writer in writers(self._item)
+        ]
+
+    @cached_property
+    def _last_applied(self) -> Any:
+        with suppress(KeyError, TypeError, ValueError, RecursionError):
+            return json.loads(self._item["metadata"]["annotations"][_LAST_APPLIED])
+        return None
+
+
+def _named(
+    fields: dict[str, Any], value: Any, nodes: list[Node], path: Path
+) -> Iterator[tuple[Path, bool]]:
+    by_key = _Keyed(value)
+    for name, inner in fields.items():
+        step = by_key.step(name)
+        if step is not None:
+            item = value[step]
+            children = [child for node in nodes if (child := node.child(step))]
+            is_atomic = isinstance(item, list) or any(node.is_atomic(item) for node in children)
+            yield (*path, step), is_atomic and not inner
+            yield from _named(inner, item, children, (*path, step))
+
+
+class _Keyed:
+    """It finds the key or the index that a name in `fieldsV1` means."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self._indexes: dict[tuple[str, ...] | None, dict[str, int]] = {}
+
+    def step(self, name: str) -> str | int | None:
+        kind, _, text = name.partition(":")
+        if kind == "f":
+            return text if isinstance(self._value, dict) and text in self._value else None
+        if kind not in ("k", "v") or not isinstance(self._value, list):
+            return None
+        wanted = json.loads(text)
+        keys = tuple(wanted) if kind == "k" else None
+        if keys not in self._indexes:
+            self._indexes[keys] = {repr(_identity(item, keys)): n for n, item in steps(self._value)}
+        return self._indexes[keys].get(repr(wanted))
+
+
+def _identity(item: Any, keys: Iterable[str] | None) -> Any:
+    return item if keys is None else {key: at(item, (key,)) for key in keys}
+
+
+def at(value: Any, path: Path) -> Any:
+    """Give what a value has at a path, or else `ABSENT`."""
+    for step in path:
+        is_index = isinstance(step, int) and isinstance(value, list) and step < len(value)
+        if not (is_index or (isinstance(value, dict) and step in value)):
+            return ABSENT
+        value = value[step]
+    return value
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Give each scalar of an object with its path, but for its type and its metadata."""
+    if not isinstance(value, dict | list):
+        yield path, value
+    for step, item in steps(value):
+        if path or step not in ("apiVersion", "kind", "metadata"):
+            yield from leaves(item, (*path, step))
+
+
+def without(value: Any, paths: Collection[Path], path: Path = ()) -> Any:
+    kept = {
+        step: without(item, paths, (*path, step))
+        for step, item in steps(value)
+        if (*path, step) not in paths
+    }
+    return (
+        kept
+        if isinstance(value, dict)
+        else list(kept.values())
+        if isinstance(value, list)
+        else value
+    )

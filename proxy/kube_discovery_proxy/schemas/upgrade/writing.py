@@ -1,0 +1,115 @@
+"""What happens when an object's writers apply it again, or make it anew."""
+
+from collections.abc import Iterator
+
+from kube_discovery_proxy.schemas import authors
+from kube_discovery_proxy.schemas.authors import ABSENT, Writer
+from kube_discovery_proxy.schemas.flaw import LOST, Flaw
+from kube_discovery_proxy.schemas.upgrade.journey import Journey, Json
+from kube_discovery_proxy.schemas.upgrade.passage import Effect, Weight
+
+_IF_SET = ", if its manifest sets that default"
+_IF_LEFT_OUT = ", if its manifest leaves out what has been a default"
+
+
+def applied_again(journey: Journey, written: str) -> Iterator[Effect]:
+    version = journey.passage.successor(written)
+    item = journey.shown(version)
+    if not item:
+        return
+    after = journey.judge(journey.passage.new[version], journey.read_back(item, version))
+    new = journey.new_flaws(after, item, version, [written])
+    for flaw in after.flaws:
+        if flaw.keyword != LOST:
+            may_pass = journey.is_in_no_manifest(flaw, item, version)
+            yield from journey.refusal(version, flaw, is_new=flaw in new, may_pass=may_pass)
+        elif flaw in new:
+            yield from journey.loss(version, flaw, item)
+    yield from _scaled(journey, version, after.value)
+    # `fix` writes out the old defaults of a manifest that must move to another version.
+    if version == written and _has_a_manifest(journey, version):
+        yield from _made_anew(journey, version, item)
+
+
+def through_subresource(journey: Journey, writer: Writer) -> Iterator[Effect]:
+    before = journey.now.settings.subresources.get(writer.version, {})
+    after = journey.coming.settings.subresources[writer.version]
+    if writer.subresource in before.keys() - after.keys():
+        words = f"is written through the subresource {writer.subresource}, which goes"
+        yield Effect(writer.version, Flaw((), "subresource", words), Weight.HARM)
+
+
+def beside_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
+    """Show the object unpruned to each other writer's version, as a server-side apply does."""
+    old = journey.passage.old
+    new = journey.passage.new
+    own = writer.version
+    others = {other.version for other in journey.writers} & new.keys() & old.keys() - {own}
+    item = journey.shown(own)
+    if not (writer.applies and others and item and own in old) or journey.coming.crd.has_webhook:
+        return
+    before = journey.judge(old[own], item).value
+    after = journey.judge(new[own], journey.read_back(item, own)).value
+    if own != journey.storage:  # a default stays only if both of these versions have its field
+        after = journey.judge(new[journey.storage], after).value
+        hidden = {
+            flaw.path for flaw in journey.judge(new[own], after).flaws if flaw.keyword == LOST
+        }
+        after = authors.without(after, hidden)
+    for version in sorted(others):
+        known = [] if journey.now.crd.has_webhook else [journey.judge(old[version], before)]
+        for flaw in journey.judge(new[version], after).beyond(*known):
+            if flaw.keyword in (LOST, "type"):
+                words = f"{flaw.words}, so a server-side apply in {own} fails"
+                yield Effect(version, flaw._replace(words=words), Weight.HARM)
+
+
+def _has_a_manifest(journey: Journey, version: str) -> bool:
+    """Tell whether someone writes more than metadata and status in a version."""
+    own = (w for w in journey.writers if w.version == version and not w.subresource)
+    return not journey.writers or any(writer.fields.keys() - {"f:metadata"} for writer in own)
+
+
+def _made_anew(journey: Journey, version: str, item: Json) -> Iterator[Effect]:
+    had_status = "status" in journey.now.settings.subresources[version]
+    has_status = "status" in journey.coming.settings.subresources[version]
+    if has_status and not had_status and "status" in item:
+        flaw = Flaw(("status",), LOST, "becomes a subresource, which a manifest cannot set")
+        yield from journey.loss(version, flaw, item)
+    sent = {key: value for key, value in item.items() if key != "status" or not had_status}
+    manifests = list(journey.authors_of(item).manifests(sent))
+    if not manifests and len(sent) < len(item):
+        manifests = [[sent]]
+    for forms in manifests:
+        verdicts = [_refusals(journey, version, form) for form in forms]
+        for flaw in (flaw for flaws in verdicts for flaw in flaws):
+            if all(verdicts):
+                yield from journey.refusal(version, flaw, is_new=True, may_pass=False)
+            else:
+                words = flaw.words + (_IF_SET if verdicts[0] else _IF_LEFT_OUT)
+                yield Effect(version, flaw._replace(words=words), Weight.DOUBT)
+
+
+def _refusals(journey: Journey, version: str, manifest: Json) -> list[Flaw]:
+    after = journey.judge(journey.passage.new[version], manifest)
+    new = journey.new_flaws(after, manifest, version, [version])
+    has_status = "status" in journey.coming.settings.subresources[version]
+    return [
+        flaw
+        for flaw in after.flaws
+        if flaw in new
+        and flaw.keyword != LOST
+        and not (has_status and flaw.path[:1] == ("status",))
+    ]
+
+
+def _scaled(journey: Journey, version: str, item: Json) -> Iterator[Effect]:
+    """Judge the fields that the scale subresource comes to name, which every write checks."""
+    before = journey.now.settings.subresources.get(version, {}).get("scale", {})
+    for key, spelled in journey.coming.settings.subresources[version].get("scale", {}).items():
+        path = tuple(str(spelled).split(".")[1:])
+        value = authors.at(item, path)
+        is_count = type(value) is int and 0 <= value < 1 << 31
+        fits = isinstance(value, str) if key == "labelSelectorPath" else is_count
+        if value is not ABSENT and not fits and before.get(key) != spelled:
+            yield Effect(version, Flaw(path, "scale", f"cannot be the {key}"), Weight.HARM)

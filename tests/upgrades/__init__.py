@@ -1,0 +1,1 @@
+"""Generated upgrades of CRDs, on which `plan` is compared with a real apiserver."""
