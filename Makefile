@@ -7,7 +7,7 @@ PYTEST = $(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder
 # The tests start Python some hundred times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-quick test-pod lint bench install pins
+.PHONY: demo test test-all test-quick test-upgrades test-pod lint bench install pins
 
 demo: install
 	$(BIN)/kube-discovery-proxy demo $(ARGS)
@@ -20,6 +20,12 @@ test-all: install
 
 test-quick: install
 	$(BIN)/pytest -n 3 -m "not slow" $(ARGS)
+
+# Compares `plan --crds` with a real apiserver. It takes about 12 minutes.
+CASES ?= 3000
+SEED ?= $(shell date +%s)
+test-upgrades: install
+	$(BIN)/python -m tests.upgrades $(CASES) $(SEED)
 
 # Needs root, and the programs that CONTRIBUTING.md names.
 test-pod: install

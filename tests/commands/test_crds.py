@@ -47,9 +47,9 @@ def test_every_form_of_a_release_gives_the_same_answer():
         (["--crds=repo"], "--crds repo has no CRD"),
         (["--crds=absent"], "there is no file or folder absent"),
         (["--crds=channels"], "two different CRDs named widgets.ex.io"),
-        (["--crds=new", "--crds=other"], "do not show which is newer"),
+        (["--crds=new", "--crds=other"], "neither is the newer release"),
         (["--crds=built"], "pipe `kustomize build built`"),
-        (["--crds=broken.yaml"], "broken.yaml: a CRD in it is not valid"),
+        (["--crds=broken.yaml"], "the CRD widgets.ex.io is not valid: spec.group must be a string"),
         (["--crds=-", "-"], "stdin cannot be both"),
         (["--upgrade=flux"], "write it like flux=2.8"),
         (["--upgrade=fluxx=2.8"], "did you mean flux?"),
@@ -58,7 +58,8 @@ def test_every_form_of_a_release_gives_the_same_answer():
 def test_a_bad_input_gets_its_cause_and_its_remedy(flags, error):
     release(Path("channels/standard"), NEW)
     release(Path("channels/experimental"), BOTH)
-    release(Path("other"), ("ex.io", "Widget", version("v1", more=TEXT)))
+    release(Path("new"), ("ex.io", "Gadget", BETA))
+    release(Path("other"), ("ex.io", "Widget", BETA), ("ex.io", "Gadget", STABLE))
     (release(Path("built"), NEW) / "kustomization.yaml").write_text("resources: [https://a/b]")
     Path("broken.yaml").write_text(json.dumps(NEW | {"spec": {"group": 1}}))
     assert error in cli("scan", "repo", *flags, input="", code=1).stderr
@@ -93,6 +94,37 @@ def test_a_manifest_whose_version_stays_is_judged_and_a_patch_does_not_block():
         assert ("spec.old" in cli("fix", "repo", "--crds=strict", code=code).stderr) is bool(code)
 
 
+def test_of_two_releases_with_the_same_versions_the_last_is_asked_about():
+    release(Path("wider"), ("ex.io", "Widget", version("v1", more=TEXT)))
+    Path("repo/a.yaml").write_text(json.dumps(custom("ex.io/v1/Widget", "a", spec={"more": "x"})))
+    cli("scan", "repo", "--crds=new", "--crds=wider")
+    cli("scan", "repo", "--crds=wider", "--crds=new", code=3)
+
+
+def test_a_field_that_the_next_storage_version_lacks_is_found_in_a_file():
+    release(Path("moved"), ("ex.io", "Widget", STABLE, BETA))
+    item = custom("ex.io/v1beta1/Widget", "a", spec={"old": "x"})
+    Path("repo/a.yaml").write_text(json.dumps(item))
+    (found,) = cli_json("scan", "repo", "--crds=moved", code=3)["findings"]
+    assert (found["api"], found["status"]) == ("ex.io/v1/Widget", "pruned")
+
+
+@pytest.mark.parametrize(
+    ("rule", "old", "code"),
+    [
+        ("self.old.contains('/')", "a/b", 0),
+        ("self.old.contains('/')", "a", 3),
+        ("self.old.contains('/')", "${IMAGE}", 0),
+        ("isFromALaterRelease(self.old)", "a", 4),
+    ],
+)
+def test_a_rule_is_evaluated_on_a_file_or_else_is_a_gap(rule, old, code):
+    release(Path("ruled"), ("ex.io", "Widget", version("v1", rules=[{"rule": rule}], old=TEXT)))
+    Path("repo/a.yaml").write_text(json.dumps(custom("ex.io/v1/Widget", "a", spec={"old": old})))
+    said = " ".join(cli("scan", "repo", "--crds=ruled", code=code).stdout.split())
+    assert (rule in said) is bool(code)
+
+
 def test_a_bare_scan_counts_the_vendors_removals_and_its_command_asks_about_them():
     Path("repo/a.yaml").write_text(SECRET_STORE)
     table = cli("scan", "repo").stdout
@@ -122,11 +154,11 @@ def test_report_finds_the_calls_that_the_release_would_break(flag, path):
     assert markdown.startswith(f"## Blocked: a vendor removes `{path}")
 
 
-def test_the_proxy_loads_neither_library_of_schemas():
+def test_the_proxy_loads_no_library_of_schemas():
     program = (
         "import sys, kube_discovery_proxy.commands.serve, kube_discovery_proxy.commands.run\n"
         "from kube_discovery_proxy.commands import common\n"
         "assert common.read_policy({'config': None, 'crds': ['new'], 'upgrade': []}).upgrade\n"
-        "print(sorted({'jsonschema', 're2'} & set(sys.modules)))"
+        "print(sorted({'cel_expr_python', 'google.protobuf', 're2'} & set(sys.modules)))"
     )
     assert run(sys.executable, "-c", program).stdout == "[]\n"

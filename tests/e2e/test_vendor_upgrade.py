@@ -2,19 +2,17 @@
 
 import json
 import time
-from itertools import count
 
 import pytest
 import yaml
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import chart, cli, cli_json, helm, shell
-from tests.support.manifests import CRDS, apply, backdate, config_map, crd, create, custom
+from tests.support.manifests import CRDS, apply, config_map, crd, create, custom
 from tests.support.meddling import killed_at
 from tests.support.planning import found_by
-from tests.support.vendor import NUMBER, TEXT, release, steps, version
+from tests.support.vendor import NUMBER, TEXT, Vendor, details, steps, version
 
-GROUPS = (f"v{number}.test" for number in count())
 BETA = version("v1beta1", old=TEXT)
 STABLE = version("v1", old=TEXT)
 
@@ -25,48 +23,11 @@ def cluster():
         yield sandbox
 
 
-class Vendor:
-    def __init__(self, cluster, folder):
-        self.cluster = cluster
-        self.folder = folder
-        self.group = next(GROUPS)
-        self.name = f"widgets.{self.group}"
-        self.flag = f"--kubeconfig={cluster.kubeconfig()}"
-        self.path = f"{CRDS}/{self.name}"
-
-    def installs(self, *versions):
-        """The first is stored. The change is backdated, or a migration would wait."""
-        document = crd(self.group, "Widget", *versions)
-        if self.cluster.request("PATCH", self.path, {"spec": document["spec"]})[0] != 200:
-            create(self.cluster, CRDS, document)
-        time.sleep(1.5)
-        backdate(self.cluster, self.name)
-
-    def apply(self, name, version, manager="first", check=True, **spec):
-        item = custom(f"{self.group}/{version}/Widget", name, spec=spec)
-        flags = "--server-side", f"--field-manager={manager}", "--validate=false", "-ojson"
-        return apply(self.cluster, item, *flags, check=check)
-
-    def next(self, *versions):
-        return f"--crds={release(self.folder / 'next', (self.group, 'Widget', *versions))}"
-
-    def plan(self, *flags, **options):
-        return cli_json("plan", self.flag, *flags, **options)
-
-
 @pytest.fixture
 def vendor(cluster, tmp_path):
     vendor = Vendor(cluster, tmp_path)
     yield vendor
     cluster.kubectl("delete", "crd", vendor.name, "--ignore-not-found")
-
-
-def details(result):
-    return [
-        (each["status"], each["blocks"], place["object"], place["detail"])
-        for each in found_by(result, "schemas")
-        for place in each["places"]
-    ]
 
 
 def test_a_version_that_stays_is_judged_too_and_a_kind_that_is_not_given_is_named(vendor, cluster):
@@ -98,14 +59,15 @@ def test_no_later_step_is_due_until_the_cluster_serves_the_new_version(vendor):
     assert policy["removals"] == [{"api": old, "replacement": new}]
 
 
-def test_a_dry_run_judges_the_rules_that_no_schema_can(vendor):
+def test_a_rule_of_the_next_storage_version_blocks_the_plan_and_the_migration(vendor):
     stable = version("v1", rules=[{"rule": "self.size < 5", "message": "too large"}])
     vendor.installs(version("v1beta1"), stable)
     vendor.apply("small", "v1beta1", size=1)
     vendor.apply("large", "v1beta1", size=9)
     result = vendor.plan(vendor.next(stable), code=3)
-    assert details(result) == [("invalid", True, "default/large", "it is refused: too large")]
-    assert not [note for note in result["notes"] if "CEL" in note]
+    assert details(result) == [("invalid", True, "default/large", "spec is refused: too large")]
+    (item,) = cli_json("migrate", "crds", vendor.name, "--store=v1", vendor.flag, code=3)["items"]
+    assert item["problems"][0].startswith("default/large does not fit v1: spec is refused")
 
 
 @pytest.mark.parametrize("is_moved", [False, True])

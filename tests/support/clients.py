@@ -152,10 +152,11 @@ def causes(proxy):
     return [notice["cause"] for notice in report_of(proxy)["hiding_less"]]
 
 
-def shell(command, cluster=None, **options):
+def shell(command, cluster=None, more=(), **options):
     """A printed command, as a user would paste it. With no cluster, it must name its own."""
     kubectl = binaries.kubernetes("kubectl", cluster.release if cluster else "1.34.3")
-    env = {"PATH": os.pathsep.join([str(PROXY.parent), str(kubectl.parent), os.defpath])}
+    folders = [str(program.parent) for program in (PROXY, kubectl, *more)]
+    env = {"PATH": os.pathsep.join([*folders, os.defpath])}
     env |= {"KUBECONFIG": str(cluster.kubeconfig("direct"))} if cluster else {}
     return run("/bin/sh", "-ec", command, env=env, **options)
 

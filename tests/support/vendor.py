@@ -3,11 +3,14 @@
 import json
 import re
 import time
+from itertools import count
 
 from tests.support.argo import GROUP, REVISION_CACHE_SECONDS
-from tests.support.clients import cli, shell
-from tests.support.manifests import crd
+from tests.support.clients import cli, cli_json, shell
+from tests.support.manifests import CRDS, apply, backdate, crd, create, custom
+from tests.support.planning import found_by
 
+GROUPS = (f"v{number}.test" for number in count())
 TEXT = {"type": "string"}
 NUMBER = {"type": "integer"}
 
@@ -33,8 +36,45 @@ def release(folder, *definitions):
 def steps(table):
     """The commands that a plan prints under each of its steps."""
     sections = re.findall(r"^Step (\d):.*\n((?: .*\n)*)", table, re.MULTILINE)
-    commands = r"^    ((?:kubectl|kube-discovery-proxy) .*)"
+    commands = r"^    ((?:helm|kubectl|kube-discovery-proxy) .*)"
     return {int(number): re.findall(commands, text, re.MULTILINE) for number, text in sections}
+
+
+class Vendor:
+    def __init__(self, cluster, folder):
+        self.cluster = cluster
+        self.folder = folder
+        self.group = next(GROUPS)
+        self.name = f"widgets.{self.group}"
+        self.flag = f"--kubeconfig={cluster.kubeconfig()}"
+        self.path = f"{CRDS}/{self.name}"
+
+    def installs(self, *versions):
+        """The first is stored. The change is backdated, or a migration would wait."""
+        document = crd(self.group, "Widget", *versions)
+        if self.cluster.request("PATCH", self.path, {"spec": document["spec"]})[0] != 200:
+            create(self.cluster, CRDS, document)
+        time.sleep(1.5)
+        backdate(self.cluster, self.name)
+
+    def apply(self, name, version, manager="first", check=True, **spec):
+        item = custom(f"{self.group}/{version}/Widget", name, spec=spec)
+        flags = "--server-side", f"--field-manager={manager}", "--validate=false", "-ojson"
+        return apply(self.cluster, item, *flags, check=check)
+
+    def next(self, *versions):
+        return f"--crds={release(self.folder / 'next', (self.group, 'Widget', *versions))}"
+
+    def plan(self, *flags, **options):
+        return cli_json("plan", self.flag, *flags, **options)
+
+
+def details(result):
+    return [
+        (each["status"], each["blocks"], place["object"], place["detail"])
+        for each in found_by(result, "schemas")
+        for place in each["places"]
+    ]
 
 
 class Follower:

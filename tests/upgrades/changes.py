@@ -67,12 +67,13 @@ def change(rng, spec, conversion):
         return chosen.__name__
     versions = spec["versions"] if rng.random() < 0.6 else [rng.choice(spec["versions"])]
     roots = [version["schema"]["openAPIV3Schema"] for version in versions]
-    path, _ = rng.choice(list(schemas.nodes(roots[0])))
+    # The trial edits `note`, so no change may limit it.
+    path = rng.choice([path for path, _ in schemas.nodes(roots[0]) if path[-1] != "note"])
     chosen = rng.choice(OF_A_NODE)
     seed = rng.random()
     for root in roots:
         if node := dict(schemas.nodes(root)).get(path):
-            is_field = path[-2:-1] == ("properties",) and len(path) > 2 and path[-1] != "note"
+            is_field = path[-2:-1] == ("properties",) and len(path) > 2
             parent = dict(schemas.nodes(root)).get(path[:-2]) if is_field else None
             chosen(Random(seed), node, parent, path[-1])
     return f"{chosen.__name__} at {'.'.join(path)} in {[v['name'] for v in versions]}"

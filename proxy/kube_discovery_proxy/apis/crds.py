@@ -46,7 +46,7 @@ class _Version(Struct):
 
 
 class _Conversion(Struct):
-    strategy: str = ""
+    strategy: str = "None"
 
 
 class _Spec(Struct):

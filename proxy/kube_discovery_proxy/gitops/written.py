@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kube_discovery_proxy import NAME
+from kube_discovery_proxy.kube.managed_fields import LAST_APPLIED
 
 # `migrate crds` moves managedFields, and so notes here what they said: a version, and the time of
 # Argo CD's last write. Any later write of Argo CD's makes it void.
@@ -19,7 +20,6 @@ HELM_KEEP = ("helm.sh/resource-policy", "keep")
 FLUX_KEEP = ("kustomize.toolkit.fluxcd.io/prune", "disabled")
 
 _TRACKING = "argocd.argoproj.io/tracking-id"
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class Installer(NamedTuple):
@@ -61,7 +61,7 @@ class Written(msgspec.Struct, rename="camel"):
         if applied := [entry for entry in entries if entry.get("operation") == "Apply"]:
             return str(applied[-1].get("apiVersion") or ERASED)
         with suppress(KeyError, ValueError, TypeError, RecursionError):
-            return str(json.loads(self._annotation(_LAST_APPLIED))["apiVersion"])
+            return str(json.loads(self._annotation(LAST_APPLIED))["apiVersion"])
         return str(entries[-1].get("apiVersion") or ERASED) if entries else ERASED
 
     @property

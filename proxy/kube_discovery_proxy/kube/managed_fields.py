@@ -4,6 +4,8 @@ from collections.abc import Container
 from typing import Any
 
 ManagedEntry = dict[str, Any]
+# The annotation in which a client-side apply keeps its manifest.
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def version_of(entry: ManagedEntry) -> str:

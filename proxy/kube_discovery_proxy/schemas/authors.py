@@ -8,12 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from kube_discovery_proxy.kube import managed_fields
-from kube_discovery_proxy.kube.managed_fields import ManagedEntry
+from kube_discovery_proxy.kube.managed_fields import LAST_APPLIED, ManagedEntry
 from kube_discovery_proxy.manifests.edits import Path
 from kube_discovery_proxy.schemas.node import Node, steps
 from kube_discovery_proxy.schemas.validation import Schema
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 ABSENT = object()
 
 
@@ -38,9 +37,14 @@ class Writer:
         self.fields: dict[str, Any] = entry.get("fieldsV1") or {}
 
     @property
+    def has_created(self) -> bool:
+        """Whether it has made the object with a create, and so owns `spec` itself."""
+        return not self.applies and "." in self.fields.get("f:spec", {})
+
+    @property
     def keeps_a_copy(self) -> bool:
         """Whether it uses client-side apply, which puts the manifest in an annotation."""
-        return f"f:{_LAST_APPLIED}" in self.fields.get("f:metadata", {}).get("f:annotations", {})
+        return f"f:{LAST_APPLIED}" in self.fields.get("f:metadata", {}).get("f:annotations", {})
 
 
 def writers(item: dict[str, Any]) -> list[Writer]:
@@ -124,10 +128,8 @@ class Authors:
         ]
         if len(owners) < 2 or self._elsewhere:
             return
-        first = min(owners, key=lambda pair: (pair[0].time, -len(pair[1])))
-        largest = max(owners, key=lambda pair: len(pair[1]))
         everyones = {path for _, owned in owners for path in owned}
-        for _, own in [first] if first is largest else [first, largest]:
+        for own in _makers(owners):
             yield {
                 path
                 for path in everyones - own.keys()
@@ -146,8 +148,21 @@ class Authors:
     @cached_property
     def _last_applied(self) -> Any:
         with suppress(KeyError, TypeError, ValueError, RecursionError):
-            return json.loads(self._item["metadata"]["annotations"][_LAST_APPLIED])
+            return json.loads(self._item["metadata"]["annotations"][LAST_APPLIED])
         return None
+
+
+def _makers(owners: list[tuple[Writer, dict[Path, bool]]]) -> list[dict[Path, bool]]:
+    """Guess who has made an object. With no trace of a create, it is its first or main writer."""
+    if creators := [owned for writer, owned in owners if writer.has_created]:
+        return creators
+    sizes = [sum(len(path) <= 2 and path[0] != "status" for path in owned) for _, owned in owners]
+    times = sorted(writer.time for writer, _ in owners)
+    return [
+        owned
+        for (writer, owned), size in zip(owners, sizes, strict=True)
+        if size == max(sizes) or (size and writer.time < times[1])
+    ]
 
 
 def _named(

@@ -33,8 +33,8 @@ _SUFFIXES = {
 }
 
 
-def holds(expression: str, value: Any) -> bool | None:
-    """Tell whether the apiserver would let a value pass a rule. None means that it is not known."""
+def evaluate(expression: str, value: Any) -> bool | str | None:
+    """Give a rule's result, or the error that the apiserver would meet too. None is not known."""
     program = _compiled(expression)
     if program is None:
         return None
@@ -44,7 +44,7 @@ def holds(expression: str, value: Any) -> bool | None:
         return None
     if isinstance(result, bool):
         return result
-    return False if _REFUSALS.search(str(result)) else None
+    return str(result) if _REFUSALS.search(str(result)) else None
 
 
 def duration(seconds: float) -> Duration:

@@ -8,8 +8,12 @@ from kube_discovery_proxy.text import clip
 # Besides the keywords of a schema, a flaw can have these.
 LOST = "lost"
 RULE = "rule"
+# A rule whose evaluation fails, as on a field that is absent.
+ERROR = "error"
 # A rule that compares an object with its earlier self.
 TRANSITION = "transition"
+# An embedded object lacks its apiVersion or its kind.
+RESOURCE = "resource"
 # Whether the value passes cannot be told.
 UNSURE = "unsure"
 
@@ -35,7 +39,7 @@ class Flaw(NamedTuple):
         From 1.30, the apiserver lets the others pass there. A wrong type passes an update too, but
         fails a server-side apply, and a controller's decoding.
         """
-        return self.keyword in ("type", TRANSITION)
+        return self.keyword in ("type", ERROR, TRANSITION, RESOURCE)
 
     def __str__(self) -> str:
         return clip(f"{str(Cursor(None, self.path)) or 'it'} {self.words}")

@@ -7,6 +7,9 @@ from functools import partial
 
 from kube_discovery_proxy.schemas.patterns import compiled, matches
 
+# 1.34 lets any value pass these, and a later release may not.
+NOT_ALWAYS_CHECKED = ("int32", "k8s-short-name", "k8s-long-name")
+
 _HEX = "[0-9a-fA-F]"
 _BYTE = r"\s*(0|[1-9]\d?|1\d\d?|2[0-4]\d|25[0-5])\s*"
 _ALNUM = r"[a-zA-Z0-9\p{S}\p{L}]"

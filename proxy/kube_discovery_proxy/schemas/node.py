@@ -97,6 +97,15 @@ class Node:
     def child(self, step: str | int) -> "Node | None":
         return self.items if isinstance(step, int) else self.properties.get(step, self.others)
 
+    def covers(self, value: Any) -> bool:
+        """Whether it has a schema for each field of a value, outside of lists that have no keys."""
+        if isinstance(value, list) and self.raw.get(LIST_TYPE) != "map":
+            return True
+        if self.raw.get("additionalProperties") is True and value:
+            return False
+        inner = ((self.child(step), item) for step, item in steps(value))
+        return all(node is not None and node.covers(item) for node, item in inner)
+
     def is_atomic(self, value: Any) -> bool:
         """Whether managedFields name only this value, and nothing inside it."""
         if isinstance(value, list):
@@ -112,14 +121,16 @@ class Node:
         if "enum" in self.raw and not any(_is_same(value, known) for known in self.raw["enum"]):
             yield Flaw(path, "enum", f"must be {' or '.join(map(str, self.raw['enum']))}")
         for keyword, types, test, setting in self._limits:
-            if type(value) in types and not test(value, setting):
-                yield Flaw(path, keyword, f"breaks the schema's {keyword} {setting}")
+            # For a whole number, the apiserver cuts off the fraction of a bound or a factor.
+            is_cut = type(value) is int and type(setting) is float and math.isfinite(setting)
+            if type(value) in types and not test(value, int(setting) if is_cut else setting):
+                yield _broken(path, keyword, setting)
         if isinstance(value, dict):
             yield from self._of_mapping(value, path)
         elif isinstance(value, list) and self._has_duplicates(value):
             yield Flaw(path, "unique", "has the same item twice")
         elif type(value) is int and self.raw.get("format") == "int32" and abs(value) >= 1 << 31:
-            yield Flaw(path, UNSURE, "is beyond int32, which not every apiserver checks")
+            yield _broken(path, "format", "int32")
         if self._junctors and value is not None:
             yield from self._of_junctors(value, path)
 
@@ -218,6 +229,13 @@ class Node:
             (f"has a setting of {keyword} that is not understood", f"{keyword} {setting}")
             for keyword, setting in unknown.items()
         ]
+
+
+def _broken(path: Path, keyword: str, setting: Any) -> Flaw:
+    words = f"breaks the schema's {keyword} {setting}"
+    if keyword == "format" and setting in formats.NOT_ALWAYS_CHECKED:
+        return Flaw(path, UNSURE, f"{words}, which not every apiserver checks")
+    return Flaw(path, keyword, words)
 
 
 def steps(value: Any) -> Iterator[tuple[Any, Any]]:

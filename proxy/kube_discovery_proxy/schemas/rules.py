@@ -13,7 +13,7 @@ from typing import Any
 from kube_discovery_proxy.apis.keywords import RULES
 from kube_discovery_proxy.manifests.edits import Path
 from kube_discovery_proxy.schemas import formats
-from kube_discovery_proxy.schemas.flaw import RULE, TRANSITION, UNSURE, Flaw
+from kube_discovery_proxy.schemas.flaw import ERROR, RULE, TRANSITION, UNSURE, Flaw
 from kube_discovery_proxy.schemas.node import Node, steps
 
 _ESCAPES = {"__": "__underscores__", ".": "__dot__", "-": "__dash__", "/": "__slash__"}
@@ -48,16 +48,16 @@ def _of_rule(rule: dict[str, Any], typed: Any, path: Path) -> Iterator[Flaw]:
     said = " ".join((rule.get("message") or text).split())
     for keyword, expression in _expressions(text, is_optional=bool(rule.get("optionalOldSelf"))):
         engine = _engine()
-        holds = engine.holds(expression, typed) if engine else None
-        if holds is None:
+        result = engine.evaluate(expression, typed) if engine else None
+        if result is None:
             # The same rule on the same value does what it did before, whatever that is.
             digest = hashlib.sha256(repr(typed).encode(errors="replace")).hexdigest()
             lacks = "" if engine else " without cel-expr-python"
             yield Flaw(
                 path, UNSURE, f"has a rule that cannot be evaluated{lacks}: {said}", text + digest
             )
-        elif not holds:
-            yield Flaw(path, keyword, f"is refused: {said}", text)
+        elif result is not True:
+            yield Flaw(path, keyword if result is False else ERROR, f"is refused: {said}", text)
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from typing import Any
 from kube_discovery_proxy.apis.keywords import EMBEDDED, PRESERVE, SchemaNode
 from kube_discovery_proxy.manifests.edits import Path
 from kube_discovery_proxy.schemas import rules
-from kube_discovery_proxy.schemas.flaw import LOST, RULE, UNSURE, Flaw
+from kube_discovery_proxy.schemas.flaw import ERROR, LOST, RESOURCE, RULE, UNSURE, Flaw
 from kube_discovery_proxy.schemas.node import GONE, Node, steps
 
 _OWN_FIELDS = ("apiVersion", "kind", "metadata")
@@ -132,15 +132,15 @@ def _of_resource(value: dict[str, Any], node: Node, path: Path) -> Iterator[Flaw
         if key in value and key in node.properties:
             yield from node.properties[key].all_flaws(value[key], (*path, key))
         elif key != "metadata" and not value.get(key):
-            yield Flaw((*path, key), "required", "is required")
+            yield Flaw((*path, key), RESOURCE, "is required")
 
 
 def _is_filled_in_later(flaw: Flaw, value: Any) -> bool:
-    if flaw.keyword in (LOST, "required"):
+    if flaw.keyword in (LOST, RESOURCE, "required"):
         return False
     for step in flaw.path:
         value = value[step]
-    return _has_placeholder(value, is_deep=flaw.keyword in (RULE, UNSURE))
+    return _has_placeholder(value, is_deep=flaw.keyword in (ERROR, RULE, UNSURE))
 
 
 def _has_placeholder(value: Any, *, is_deep: bool) -> bool:

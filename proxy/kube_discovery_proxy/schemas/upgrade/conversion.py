@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from kube_discovery_proxy.kube.managed_fields import LAST_APPLIED
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.schemas import authors, losses
-from kube_discovery_proxy.schemas.authors import Source
+from kube_discovery_proxy.schemas.authors import ABSENT, Source
 from kube_discovery_proxy.schemas.flaw import LOST, Flaw
 from kube_discovery_proxy.schemas.upgrade.journey import Journey, Json
 from kube_discovery_proxy.schemas.upgrade.passage import Effect
@@ -20,15 +21,22 @@ def with_the_next_webhook(journey: Journey) -> Iterator[Effect]:
     if journey.passage.moves_webhook or not is_seen:
         yield journey.doubt("is converted by a webhook that cannot be tried before it is installed")
         return
-    old = journey.views.get(journey.now.crd.storage)
-    new = journey.views[journey.storage]
-    if old is None or old is new:
-        return
-    # Only a write would prove that the webhook can bring each value back. It may rename a field,
-    # or keep it in an annotation, so a value counts as kept if it shows anywhere.
-    kept = _spelled(new | {"metadata": new["metadata"].get("annotations")})
+    for version in journey.passage.stored:
+        if version != journey.storage and version in journey.views:
+            yield from _dropped(journey, journey.views[version], journey.views[journey.storage])
+
+
+def _dropped(journey: Journey, old: Json, new: Json) -> Iterator[Effect]:
+    """Find the values that the storage version does not show.
+
+    Only a write would prove that the webhook can bring each back. It may rename a field, or keep it
+    in an annotation, so a value counts as kept if it shows in any such place.
+    """
+    moved = [value for path, value in authors.leaves(new) if authors.at(old, path) != value]
+    annotations = (new["metadata"].get("annotations") or {}) | {LAST_APPLIED: ""}
+    kept = _spelled([moved, list(annotations.values())])
     for path, value in authors.leaves(old):
-        is_missing = _spelled(value).strip('"') not in kept
+        is_missing = authors.at(new, path) is ABSENT and _spelled(value).strip('"') not in kept
         if is_missing and journey.authors_of(old).source(path) is not Source.DEFAULT:
             yield journey.doubt(f"does not show in {journey.storage}, so it may be dropped", path)
 

@@ -69,4 +69,5 @@ def _stored_anew(journey: Journey) -> Iterator[Effect]:
             yield from journey.loss(storage, flaw, item)
         else:
             may_pass = not must_migrate or journey.is_in_no_manifest(flaw, item, storage)
-            yield from journey.refusal(storage, flaw, is_new=flaw in new, may_pass=may_pass)
+            passes = may_pass and journey.is_let_pass(flaw, item, storage)
+            yield from journey.refusal(storage, flaw, is_new=flaw in new, passes=passes)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, reduce
 from typing import Any
 
+from kube_discovery_proxy.apis.keywords import LIST_TYPE
 from kube_discovery_proxy.manifests.edits import Path
 from kube_discovery_proxy.schemas import authors
 from kube_discovery_proxy.schemas.authors import ABSENT, Authors, Source
@@ -76,12 +77,25 @@ class Journey:
         is_there = authors.at(item, flaw.path) is not ABSENT
         return is_there and self.authors_of(item).source(flaw.path) is not Source.SET
 
-    def refusal(
-        self, version: str, flaw: Flaw, *, is_new: bool, may_pass: bool
-    ) -> Iterator[Effect]:
-        """Weigh a flaw. It `may_pass` if no write is expected to send or change that value."""
+    def is_let_pass(self, flaw: Flaw, sent: Json, version: str) -> bool:
+        """Tell whether the apiserver takes a write that sends a flawed value back as it was read.
+
+        It does if it finds the value around the flaw unchanged. It cannot pair the items of a list
+        that has no keys, and it takes a field that has no schema for a change.
+        """
+        holder = flaw.path[:-1] if flaw.keyword == "required" else flaw.path
+        node = self.passage.new[version].root
+        for end, step in enumerate(holder):
+            if isinstance(step, int) and node.raw.get(LIST_TYPE) != "map":
+                holder = holder[:end]
+                break
+            node = node.child(step) or node
+        value = authors.at(self.judge(self.passage.new[version], sent).value, holder)
+        is_unchanged = bool(holder) and value == authors.at(sent, holder) and node.covers(value)
+        return self.passage.ratchets and is_unchanged and not flaw.stops_any_write
+
+    def refusal(self, version: str, flaw: Flaw, *, is_new: bool, passes: bool) -> Iterator[Effect]:
         if flaw.keyword != UNSURE:
-            passes = may_pass and self.passage.ratchets and not flaw.stops_any_write
             weight = Weight.PASSES if passes else Weight.HARM
             yield Effect(version, flaw, weight if is_new else Weight.OLD)
         elif is_new:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kube_discovery_proxy.apis.definition import Definition
-from kube_discovery_proxy.schemas.flaw import LOST, UNSURE, Flaw
+from kube_discovery_proxy.schemas.flaw import ERROR, LOST, RESOURCE, UNSURE, Flaw
 from kube_discovery_proxy.schemas.upgrade.passage import Effect, Weight, schemas_of
 from kube_discovery_proxy.schemas.validation import Judged
 
@@ -45,4 +45,6 @@ class ManifestPassage:
 
 def new_flaws(old: Judged | None, new: Judged) -> list[Flaw]:
     """Give the flaws that a new schema brings. With no old one, a missing field proves nothing."""
-    return new.beyond(old) if old else [flaw for flaw in new.flaws if flaw.keyword != "required"]
+    if old:
+        return new.beyond(old)
+    return [flaw for flaw in new.flaws if flaw.keyword not in ("required", RESOURCE, ERROR)]

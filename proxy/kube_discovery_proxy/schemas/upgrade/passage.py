@@ -53,6 +53,7 @@ class Passage:
         return (
             (now.crd.storage, now.crd.served) == (coming.crd.storage, coming.crd.served)
             and now.schemas.keys() == coming.schemas.keys()
+            and (are_alike or not now.crd.stored_before)
             and (now.crd.has_webhook, now.settings) == (coming.crd.has_webhook, coming.settings)
             and all(
                 root == coming.schemas[version]

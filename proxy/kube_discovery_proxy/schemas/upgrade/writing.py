@@ -17,12 +17,14 @@ def applied_again(journey: Journey, written: str) -> Iterator[Effect]:
     item = journey.shown(version)
     if not item:
         return
-    after = journey.judge(journey.passage.new[version], journey.read_back(item, version))
+    sent = journey.read_back(item, version)
+    after = journey.judge(journey.passage.new[version], sent)
     new = journey.new_flaws(after, item, version, [written])
     for flaw in after.flaws:
         if flaw.keyword != LOST:
-            may_pass = journey.is_in_no_manifest(flaw, item, version)
-            yield from journey.refusal(version, flaw, is_new=flaw in new, may_pass=may_pass)
+            is_unsent = journey.is_in_no_manifest(flaw, item, version)
+            passes = is_unsent and journey.is_let_pass(flaw, sent, version)
+            yield from journey.refusal(version, flaw, is_new=flaw in new, passes=passes)
         elif flaw in new:
             yield from journey.loss(version, flaw, item)
     yield from _scaled(journey, version, after.value)
@@ -84,7 +86,7 @@ def _made_anew(journey: Journey, version: str, item: Json) -> Iterator[Effect]:
         verdicts = [_refusals(journey, version, form) for form in forms]
         for flaw in (flaw for flaws in verdicts for flaw in flaws):
             if all(verdicts):
-                yield from journey.refusal(version, flaw, is_new=True, may_pass=False)
+                yield from journey.refusal(version, flaw, is_new=True, passes=False)
             else:
                 words = flaw.words + (_IF_SET if verdicts[0] else _IF_LEFT_OUT)
                 yield Effect(version, flaw._replace(words=words), Weight.DOUBT)
