@@ -195,9 +195,11 @@ async def new_crds():
         config = cluster.kubeconfig()
         folder = cluster.directory / "new"
         with connection(config) as (link, token):
-            for group in (f"g{n}.ex.io" for n in range(100)):
+            groups = [f"g{n}.ex.io" for n in range(100)]
+            for group in groups:
                 install(cluster, group, "Widget", beta, stable)
                 release(folder, (group, "Widget", stable))
+            for group in groups:
                 path = f"/apis/{group}/v1beta1/namespaces/default/widgets"
                 for n in range(200):
                     body = json.dumps(widget(f"w{n}", group=group, **spec))
@@ -207,7 +209,7 @@ async def new_crds():
         code, seconds, peak = routes.measured(command, cluster.directory / "log")
     assert code == 3
     table.limited("`plan --crds` with 100 CRDs and 20,000 objects, s", None, seconds, 60)
-    table.limited("The same: peak MiB", None, peak, 200)
+    table.limited("The same: peak MiB", None, peak, 150)
 
 
 def _many_objects(folder, size):

@@ -1,5 +1,6 @@
 """A CRD with all that decides what becomes of its objects."""
 
+import zlib
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -43,8 +44,8 @@ class Definition:
     is_installed: bool
     # The file that it came from.
     origin: str = ""
-    # All of it, as JSON, unless it was read from the cluster.
-    document: bytes = b""
+    # All of it, as compressed JSON, unless it was read from the cluster.
+    packed: bytes = b""
     chart: FromChart | None = None
 
     @classmethod
@@ -55,8 +56,12 @@ class Definition:
             crd = msgspec.convert({key: part for key, part in document.items() if part}, Crd)
         except msgspec.ValidationError as error:
             raise MalformedError(str(error)) from None
-        text = msgspec.json.encode(document) if origin else b""
-        return cls(crd, schemas, settings, bool(crd.metadata.uid), origin, text)
+        packed = zlib.compress(msgspec.json.encode(document), 1) if origin else b""
+        return cls(crd, schemas, settings, bool(crd.metadata.uid), origin, packed)
+
+    @property
+    def document(self) -> Any:
+        return msgspec.json.decode(zlib.decompress(self.packed))
 
     @property
     def newest_first(self) -> list[str]:

@@ -1,5 +1,6 @@
 """A plan: what stands between a cluster and its target."""
 
+import asyncio
 from dataclasses import dataclass, replace
 
 from kube_discovery_proxy.coverage import Source
@@ -58,10 +59,12 @@ async def make(inventory: Inventory, asker: Asker) -> Result:
     in_applications = applications.check(
         inventory, rendered.adapting, has_piped_crds=asker.has_piped_crds
     )
+    # Judging objects keeps this process busy, and the dry runs the apiserver.
+    judged, tried = await asyncio.gather(schemas.check(inventory), dry_runs.check(inventory))
     result = Result.merge(
         Result.of_reading(inventory.coverage),
         rendered.result,
-        Result.of("schemas", await schemas.check(inventory)),
+        Result.of("schemas", judged),
         Result.of("helm_releases", helm_releases.check_current(inventory)),
         Result.of("applications", in_applications),
         Result.of("helm_history", helm_releases.check_earlier(inventory)),
@@ -69,7 +72,7 @@ async def make(inventory: Inventory, asker: Asker) -> Result:
         Result.of("request_counts", await request_counts.check(inventory)),
         Result.of("admission", await admission.check(inventory)),
         await migrations(inventory),
-        Result.of("new_crds", await dry_runs.check(inventory)),
+        Result.of("new_crds", tried),
         Result.of("new_crds", await helm_crds.check(inventory)),
         Result.of("new_crds", new_crds.check(inventory)),
         Result.of("apiserver_metrics", await apiserver_metrics.check(inventory)),

@@ -32,6 +32,17 @@ def schemas(differences: Differences) -> tuple[Schema, Schema]:
     return before, after
 
 
+def shared(nodes: list[SchemaNode]) -> Iterator[int]:
+    """Give the `id` of each part that is the same in all of these schemas."""
+    if any(node.get(PRESERVE) != nodes[0].get(PRESERVE) for node in nodes):
+        return  # a list passes that on to its items
+    children = list(map(_children, nodes))
+    for step, first in children[0].items():
+        if all(step in own for own in children):
+            parts = [own[step] for own in children]
+            yield from map(id, parts) if all(part == first for part in parts) else shared(parts)
+
+
 def only_adds(old: SchemaNode, new: SchemaNode) -> bool:
     """Tell whether a schema is another with more optional fields, which no object can have yet."""
     if old == new:

@@ -1,7 +1,7 @@
 """One node of a schema, made ready once for any number of values."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -60,13 +60,18 @@ _LIMITS: dict[str, tuple[tuple[type, ...], Callable[[Any, Any], bool]]] = {
 
 
 class Node:
-    def __init__(self, raw: SchemaNode) -> None:
+    """`settled` has the `id` of each part of the schema in which no flaw could be a new one."""
+
+    def __init__(self, raw: SchemaNode, settled: Container[int] = ()) -> None:
         self.raw = raw
+        self._settled = settled
+        self.is_settled = id(raw) in settled
         self.is_nullable = bool(raw.get("nullable"))
 
     @cached_property
     def properties(self) -> dict[str, "Node"]:
-        return {name: Node(field) for name, field in self.raw.get("properties", {}).items()}
+        fields = self.raw.get("properties", {})
+        return {name: Node(field, self._settled) for name, field in fields.items()}
 
     @cached_property
     def others(self) -> "Node | None":
@@ -74,11 +79,11 @@ class Node:
         others = self.raw.get("additionalProperties")
         if others is None:
             return None
-        return Node(others if isinstance(others, dict) else {"nullable": True})
+        return Node(others if isinstance(others, dict) else {"nullable": True}, self._settled)
 
     @cached_property
     def items(self) -> "Node":
-        return Node(self.raw.get("items", {"nullable": True}))
+        return Node(self.raw.get("items", {"nullable": True}), self._settled)
 
     @cached_property
     def defaulted(self) -> dict[str, "Node"]:
@@ -91,7 +96,9 @@ class Node:
 
     @cached_property
     def has_rules(self) -> bool:
-        """Whether it or anything below it has CEL rules."""
+        """Whether it or anything below it has CEL rules that are not settled."""
+        if self.is_settled:
+            return False
         return RULES in self.raw or any(node.has_rules for node in self._children)
 
     def child(self, step: str | int) -> "Node | None":

@@ -84,7 +84,7 @@ def _engine() -> ModuleType | None:
 
 def _typed(value: Any, node: Node | None) -> Any:
     """Give a value the types and the field names that it has in CEL."""
-    if node is None:
+    if node is None or (isinstance(value, str) and "format" not in node.raw):
         return value
     if isinstance(value, list):
         return [_typed(item, node.items) for item in value]
@@ -93,7 +93,7 @@ def _typed(value: Any, node: Node | None) -> Any:
     if type(value) in (int, float):
         kind = node.raw.get("type")
         return float(value) if kind == "number" else int(value) if kind == "integer" else value
-    if isinstance(value, str) and "format" in node.raw:
+    if isinstance(value, str):
         with suppress(ValueError, OverflowError):
             return _formatted(value, node.raw["format"])
     return value

@@ -1,7 +1,7 @@
 """Judging an object by the schema of one version, as the apiserver does when it is written."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,9 +41,14 @@ class Schema:
     """
 
     def __init__(
-        self, root: SchemaNode, *, keeps_unknown: bool = False, for_files: bool = False
+        self,
+        root: SchemaNode,
+        *,
+        settled: Container[int] = (),
+        keeps_unknown: bool = False,
+        for_files: bool = False,
     ) -> None:
-        self.root = Node(root)
+        self.root = Node(root, settled)
         self._keeps_unknown = keeps_unknown
         self._for_files = for_files
 
@@ -82,6 +87,8 @@ class Schema:
 
     def _stored(self, value: Any, node: Node, path: Path, judged: Judged, *, keeps: bool) -> Any:
         """Prune and default a value, and then judge it. A list passes on that it `keeps` all."""
+        if node.is_settled and not node.has_defaults:
+            return value
         keeps = keeps or PRESERVE in node.raw
         if value is None and "default" in node.raw and not node.is_nullable:
             value = node.raw["default"]

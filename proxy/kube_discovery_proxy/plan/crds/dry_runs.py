@@ -79,7 +79,7 @@ class _Trying:
             yield _refused(target, reasons)
 
     async def _send(self, target: Definition, live: Json | None) -> None:
-        new = msgspec.json.decode(target.document)
+        new = target.document
         given = new.get("metadata") or {}
         marks = {key: given.get(key) or {} for key in ("labels", "annotations")}
         body = {"apiVersion": new["apiVersion"], "kind": new["kind"], "spec": new["spec"]}

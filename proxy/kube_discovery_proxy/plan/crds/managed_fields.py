@@ -26,13 +26,19 @@ _Writers = dict[str, str]
 
 
 async def check(inventory: Inventory) -> list[Evidence]:
-    suspects = (
-        crd
-        for crd in inventory.crds
-        if len(crd.served) > 1 or Versions(inventory.view, crd).may_have_lost_one
-    )
+    suspects = (crd for crd in inventory.crds if _is_suspect(Versions(inventory.view, crd)))
     why = "whose managedFields may name an old version"
     return await each_crd.gather(suspects, partial(_of_crd, inventory), why)
+
+
+def _is_suspect(versions: Versions) -> bool:
+    """Tell whether a writer could be in a version that is gone, is to go, or lags behind."""
+    crd = versions.crd
+    if len(crd.served) > 1 and any(map(versions.must_leave, crd.served)):
+        return True
+    return versions.may_have_lost_one or (
+        len(crd.served) > 1 and bool(versions.ending(crd.storage))
+    )
 
 
 async def _of_crd(inventory: Inventory, crd: Crd) -> AsyncIterator[Finding]:

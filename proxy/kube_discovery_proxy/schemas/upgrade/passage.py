@@ -1,5 +1,6 @@
 """The way from one CRD to the next, and the effects that it can have on an object."""
 
+from collections.abc import Container
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -38,8 +39,10 @@ class Passage:
         self.now = now
         self.coming = coming
         self.ratchets = ratchets
-        self.old = schemas_of(now)
-        self.new = schemas_of(coming)
+        roots = [*now.schemas.values(), *coming.schemas.values()]
+        settled = set(differences.shared(roots)) if _is_plain(now, coming) else set()
+        self.old = schemas_of(now, settled=settled)
+        self.new = schemas_of(coming, settled=settled)
         # The versions in which an object may be stored now.
         self.stored = [v for v in (now.crd.storage, *now.crd.stored_before) if v in self.old]
 
@@ -48,18 +51,17 @@ class Passage:
         """Whether no object need be looked at, since the next CRD can only allow more."""
         now = self.now
         coming = self.coming
-        roots = list(now.schemas.values())
-        are_alike = all(root == roots[0] for root in roots)
+        first = now.schemas[now.crd.storage]
+        are_alike = all(root == first for root in now.schemas.values())
+        if coming.is_like(now):
+            return are_alike or not now.crd.stored_before
+        subresources = [*now.settings.subresources.values(), *coming.settings.subresources.values()]
         return (
-            (now.crd.storage, now.crd.served) == (coming.crd.storage, coming.crd.served)
-            and now.schemas.keys() == coming.schemas.keys()
-            and (are_alike or not now.crd.stored_before)
-            and (now.crd.has_webhook, now.settings) == (coming.crd.has_webhook, coming.settings)
-            and all(
-                root == coming.schemas[version]
-                or (are_alike and differences.only_adds(root, coming.schemas[version]))
-                for version, root in now.schemas.items()
-            )
+            are_alike
+            and _is_plain(now, coming)
+            and not self.unknown
+            and all(own == subresources[0] for own in subresources)
+            and all(differences.only_adds(first, root) for root in coming.schemas.values())
         )
 
     @property
@@ -96,9 +98,17 @@ class Passage:
         return [place for place in before | after if before.get(place) != after.get(place)]
 
 
-def schemas_of(definition: Definition, *, for_files: bool = False) -> dict[str, Schema]:
+def _is_plain(now: Definition, coming: Definition) -> bool:
+    """Tell whether each value stays in its place, and is pruned by the schemas alone."""
+    has_webhook = now.crd.has_webhook or coming.crd.has_webhook
+    return not has_webhook and now.settings.prunes == coming.settings.prunes
+
+
+def schemas_of(
+    definition: Definition, *, settled: Container[int] = (), for_files: bool = False
+) -> dict[str, Schema]:
     keeps = not definition.settings.prunes
     return {
-        version: Schema(root, keeps_unknown=keeps, for_files=for_files)
+        version: Schema(root, settled=settled, keeps_unknown=keeps, for_files=for_files)
         for version, root in definition.schemas.items()
     }
