@@ -10,7 +10,7 @@ from tests.support.clients import chart, cli, helm, helm_binary, run, shell, wit
 from tests.support.manifests import apply, config_map, crd, custom
 from tests.support.planning import found_by
 from tests.support.vendor import NUMBER, TEXT, Vendor, details, release, steps, version
-from tests.support.webhook import Webhook
+from tests.support.webhook import Webhook, renaming
 
 HELMS = ["3.19.0", "4.2.0"]
 
@@ -92,13 +92,8 @@ def test_who_may_only_read_gets_the_offline_checks_and_a_note(vendor, cluster):
 
 
 def test_the_webhook_is_taken_out_only_once_no_object_needs_it(vendor, cluster):
-    def rename(item):
-        name = "size" if item["apiVersion"].endswith("/v1") else "replicas"
-        for value in item.pop("spec", {}).values():
-            item["spec"] = {name: value}
-
     versions = version("v1"), version("v1beta1", replicas=NUMBER)
-    with Webhook(cluster, vendor.group, rename) as webhook:
+    with Webhook(cluster, vendor.group, renaming("replicas", "size")) as webhook:
         webhook.install(crd(vendor.group, "Widget", *versions))
         vendor.apply("a", "v1beta1", replicas=3)
         flag = vendor.next(*versions)
@@ -117,10 +112,16 @@ def test_the_webhook_is_taken_out_only_once_no_object_needs_it(vendor, cluster):
     assert json.loads(vendor.apply("a", "v1", size=4).stdout)["spec"] == {"size": 4}
 
 
-def test_a_way_back_to_an_earlier_release_is_clear_once_its_version_is_stored(vendor):
-    vendor.installs(version("v1beta1"), version("v1"))
+def test_the_way_back_to_the_release_before_has_the_same_steps(vendor, cluster):
+    vendor.installs(version("v1"), version("v1beta1"))
+    vendor.apply("a", "v1", size=1)
+    flag = vendor.next(version("v1beta1"))
     vendor.apply("a", "v1beta1", size=1)
-    assert vendor.plan(vendor.next(version("v1beta1")))["findings"] == []
+    for command in steps(cli("plan", vendor.flag, flag, code=3).stdout)[4]:
+        shell(command)
+    assert vendor.plan(flag)["findings"] == []
+    apply(cluster, crd(vendor.group, "Widget", version("v1beta1")))
+    assert json.loads(vendor.apply("a", "v1beta1", size=2).stdout)["spec"] == {"size": 2}
 
 
 class Charts:

@@ -8,7 +8,7 @@ import yaml
 
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import chart, cli, cli_json, helm, shell
-from tests.support.manifests import CRDS, apply, config_map, crd, create, custom
+from tests.support.manifests import CRDS, apply, backdate, config_map, crd, create, custom
 from tests.support.meddling import killed_at
 from tests.support.planning import found_by
 from tests.support.vendor import NUMBER, TEXT, Vendor, details, steps, version
@@ -196,5 +196,35 @@ def test_the_storage_version_moves_only_after_what_it_would_erase_is_saved(vendo
     assert "spec.old is not in the schema" in item["problems"][0]
     flags = "--allow-field-loss", f"--backup-dir={tmp_path}/saved"
     assert killed_at(vendor.cluster, tmp_path, 1, *command[:-1], *flags)
+    (saved,) = (tmp_path / "saved").rglob("*.json")
+    assert json.loads(saved.read_text())["spec"]["old"] == "kept"
+
+
+def test_a_field_of_the_status_stops_the_move_of_the_storage_version_before_it_is_made(vendor):
+    beta = version("v1beta1") | {"subresources": {"status": {}}}
+    fields = beta["schema"]["openAPIV3Schema"]["properties"]
+    fields["status"] = {"type": "object", "properties": {"phase": TEXT}}
+    vendor.installs(beta, version("v1"))
+    vendor.apply("a", "v1beta1", size=1)
+    path = f"/apis/{vendor.group}/v1beta1/namespaces/default/widgets/a/status"
+    assert vendor.cluster.request("PATCH", path, {"status": {"phase": "up"}})[0] == 200
+    before = vendor.cluster.request("GET", vendor.path)
+    for write in ([], ["--write"]):
+        command = "migrate", "crds", vendor.name, "--store=v1", vendor.flag, *write
+        (item,) = cli_json(*command, code=3)["items"]
+        assert "status is not in the schema" in item["problems"][0]
+    assert vendor.cluster.request("GET", vendor.path) == before
+
+
+def test_an_unserved_version_is_served_again_so_that_what_is_lost_can_be_saved(vendor, tmp_path):
+    vendor.installs(BETA)
+    vendor.apply("a", "v1beta1", size=1, old="kept")
+    vendor.installs(version("v1"), BETA | {"served": False})
+    flags = "--write", "--allow-field-loss", f"--backup-dir={tmp_path}/saved", vendor.flag
+    (item,) = cli_json("migrate", "crds", vendor.name, *flags, code=3)["items"]
+    shell(item["problems"][0].split("`")[1])
+    time.sleep(1.5)
+    backdate(vendor.cluster, vendor.name)
+    cli("migrate", "crds", vendor.name, *flags)
     (saved,) = (tmp_path / "saved").rglob("*.json")
     assert json.loads(saved.read_text())["spec"]["old"] == "kept"

@@ -132,6 +132,16 @@ class ArgoCd:
         self._latest = self._start("application-controller", flags, faked | (env or {}), account)
         return self._latest
 
+    def generator(self, kubeconfig):
+        """The ApplicationSet controller."""
+        subresources = {"name": "v1alpha1", "subresources": {"status": {}}}
+        install(self.sandbox, "argoproj.io", "ApplicationSet", subresources)
+        flags = {
+            f"{name}-addr": f"127.0.0.1:{free_port()}" for name in ("metrics", "probe", "webhook")
+        }
+        flags |= {"namespace": "argocd", "argocd-repo-server": f"127.0.0.1:{self._repo_port}"}
+        return self._start("applicationset-controller", flags, {"KUBECONFIG": str(kubeconfig)})
+
     def push(self, files):
         """Commit these files. A mapping is written as JSON, and None removes its file."""
         for name, content in files.items():
@@ -157,16 +167,18 @@ class ArgoCd:
     def add(self, *names, destination=IN_CLUSTER, namespace="default", cascade=False, retries=4):
         """An Application for each of these folders, with prune and self-heal."""
         for name in names:
-            source = {"repoURL": self.repository.as_uri(), "targetRevision": "main", "path": name}
-            retry = {"limit": retries, "backoff": {"duration": "1s", "factor": 1}}
-            spec = {
-                "project": "default",
-                "source": source,
-                "destination": {"namespace": namespace, **destination},
-                "syncPolicy": {"automated": {"prune": True, "selfHeal": True}, "retry": retry},
-            }
+            spec = self.spec(name, {"namespace": namespace, **destination}, retries)
             finalizers = ["resources-finalizer.argocd.argoproj.io"] if cascade else []
             self._create("Application", {"name": name, "finalizers": finalizers}, spec)
+
+    def spec(self, path, destination, retries=4):
+        retry = {"limit": retries, "backoff": {"duration": "1s", "factor": 1}}
+        return {
+            "project": "default",
+            "source": {"repoURL": self.repository.as_uri(), "targetRevision": "main", "path": path},
+            "destination": destination,
+            "syncPolicy": {"automated": {"prune": True, "selfHeal": True}, "retry": retry},
+        }
 
     def clear(self):
         """Drop the Applications, their files and the cluster Secrets, and leave their objects."""
@@ -295,8 +307,9 @@ class ArgoCd:
 
     def _start(self, component, flags, env=None, account=None):
         home = tempfile.mkdtemp(dir=self._folder)
+        flags = {"redis": f"127.0.0.1:{self._redis_port}", **flags}
         known = {f: v for f, v in flags.items() if f" --{f} " in _usage(self.version, component)}
-        command = [argocd(self.version), f"--redis=127.0.0.1:{self._redis_port}"]
+        command = [argocd(self.version)]
         command += [f"--{flag}={value}" for flag, value in known.items()]
         env = with_helm() | dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME"), home) | (env or {})
         env |= {"ARGOCD_BINARY_NAME": f"argocd-{component}", "ARGOCD_GPG_ENABLED": "false"}

@@ -127,11 +127,13 @@ class Storing(Scripted):
     def _list(self, info, target):
         selector = URL(target).query.get("labelSelector", "")
         labels = dict(part.split("=") for part in selector.split(",") if part)
+        name = URL(target).query.get("fieldSelector", "").partition("=")[2]
         return [
             self._shown(info.api, item)
             for (group, resource, namespace, _), item in sorted(self.objects.items())
             if (group, resource) == (info.api.group, info.api.resource)
             and info.namespace in ("", namespace)
+            and name in ("", item["metadata"]["name"])
             and labels.items() <= item["metadata"].get("labels", {}).items()
         ]
 
@@ -150,6 +152,10 @@ class Storing(Scripted):
             if definition := self._definition(api):
                 (storage,) = (v for v in definition["spec"]["versions"] if v["storage"])
                 item = self._shown(api._replace(version=storage["name"]), item)
+            if (api.group, api.resource) == CRDS:
+                (storage,) = (v["name"] for v in item["spec"]["versions"] if v["storage"])
+                stored = dict.fromkeys([*item["status"]["storedVersions"], storage])
+                item["status"] = item["status"] | {"storedVersions": list(stored)}
             if "dryRun" not in exchange.target:
                 self.put(api.group, api.resource, item)
         return 200, self._shown(api, item)

@@ -105,3 +105,15 @@ class Webhook:
         return json.dumps(
             review | {"response": response | {"result": {"status": "Success"}}}
         ).encode()
+
+
+def renaming(old, new):
+    """A conversion that gives one field of `spec` another name in v1."""
+
+    def convert(item):
+        spec = item.get("spec", {})
+        source, target = (old, new) if item["apiVersion"].endswith("/v1") else (new, old)
+        if source in spec:
+            spec[target] = spec.pop(source)
+
+    return convert

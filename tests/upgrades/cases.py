@@ -36,13 +36,6 @@ class Case:
         return self.now["spec"]["group"]
 
 
-def convert(item):
-    spec = item.get("spec", {})
-    for name in ("before", "after"):
-        if name in spec:
-            spec[RENAMED.get(item["apiVersion"].rpartition("/")[2], "before")] = spec.pop(name)
-
-
 def generate(seed, conversion):
     rng = Random(seed)
     names = rng.sample(["v1", "v1beta1", "v1alpha1"], rng.choice([1, 1, 2, 2, 3]))
@@ -73,6 +66,10 @@ def _version(rng, name, parts, has_webhook):
     return {"name": name, "schema": {"openAPIV3Schema": {"type": "object", "properties": parts}}}
 
 
+def _spec_of(version):
+    return version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+
+
 def _writers(rng, versions):
     def part(version, name):
         return schemas.value(rng, version["schema"]["openAPIV3Schema"]["properties"][name])
@@ -85,7 +82,9 @@ def _writers(rng, versions):
     taken = {*spec, "before", "after"}
     more = [(key, item) for key, item in part(other, "spec").items() if key not in taken]
     if more and rng.random() < 0.5:
-        way = rng.choice(["server", "plain"])
+        # A patch that only repeats a default leaves no trace, so nothing could tell of it.
+        has_default = any("'default'" in str(_spec_of(v).get(more[0][0])) for v in versions)
+        way = "server" if has_default else rng.choice(["server", "plain"])
         writers.append(Writer("tuner", way, other["name"], {"spec": dict(more[:1])}))
     if rng.random() < 0.5:
         other = rng.choice(versions)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import cli, connection
 from tests.support.vendor import release
-from tests.support.webhook import Webhook
+from tests.support.webhook import Webhook, renaming
 from tests.upgrades import cases
 from tests.upgrades.trial import HarmError, Trial
 
@@ -31,7 +31,7 @@ def compare(seeds, kubernetes="1.34.3"):
     """A case whose object is harmed with no upgrade at all is left out."""
     with (
         Sandbox(kubernetes, audit=False) as cluster,
-        Webhook(cluster, convert=cases.convert) as webhook,
+        Webhook(cluster, convert=renaming("before", "after")) as webhook,
         connection(cluster.kubeconfig()) as (link, token),
     ):
         trials = [Trial(link, token, cases.generate(seed, webhook.conversion)) for seed in seeds]

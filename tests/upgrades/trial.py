@@ -64,8 +64,10 @@ class Trial:
         for writer in writers:
             self._write(writer)
             self._read(writers)
-        (storage,) = (v["name"] for v in self._installed["versions"] if v["storage"])
-        self._call("PATCH", self._path(storage), {"metadata": {"labels": {"seen": "yes"}}})
+        for version in self._installed["versions"]:
+            if version["storage"] and version["served"]:
+                label = {"metadata": {"labels": {"seen": "yes"}}}
+                self._call("PATCH", self._path(version["name"]), label)
         self._read(writers)
         writers[0].fields["spec"]["note"] += 1
         self._write(writers[0])

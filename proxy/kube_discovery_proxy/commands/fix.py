@@ -13,6 +13,7 @@ from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.commands import common, scan
 from kube_discovery_proxy.convert.converting import Change, Goal
+from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.findings import uses
 from kube_discovery_proxy.findings.result import Result
@@ -31,6 +32,9 @@ from kube_discovery_proxy.text import count
 @common.target
 @common.vendor_release
 @common.write
+# Not also variables, which are meant for `plan`. Unasked, `fix` calls no cluster.
+@click.option("--kubeconfig", metavar="PATH", help="Convert through this cluster's webhooks.")
+@click.option("--context", metavar="NAME", help="The same, for a context of the usual kubeconfig.")
 @click.option(
     "--allow-group-change",
     is_flag=True,
@@ -57,7 +61,7 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
         raise UserError("- writes to stdout, so it cannot go with other paths; run fix twice")
     if is_pipe and flags["output"] == "json":
         raise UserError("- writes the manifests to stdout, so it cannot go with -o json")
-    view, reader, known, schemas = scan.prepare({**flags, "paths": paths})
+    view, reader, known, schemas = scan.prepare({**flags, "paths": paths}, cluster=_cluster(flags))
 
     @cache
     def picks(kind: Kind) -> bool:
@@ -88,6 +92,14 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
         fixes_output.show(fixes, result.coverage, is_done=is_done, allows_group_change=allows)
     scan.check_read(reader, before, flags)
     return common.exit_code_of(result, flags)
+
+
+def _cluster(flags: common.Flags) -> KnownCrds | None:
+    if not (flags["kubeconfig"] or flags["context"]):
+        return None
+    from kube_discovery_proxy.commands import fix_cluster  # most runs need no client
+
+    return click.get_current_context().with_resource(fix_cluster.connected(flags))
 
 
 def _deliver(fixes: Fixes, piped: bytes | None, flags: common.Flags) -> None:

@@ -13,7 +13,7 @@ from kube_discovery_proxy.findings.result import Result
 from kube_discovery_proxy.inventory import owned_objects
 from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.migrate import crds as crd_migration
-from kube_discovery_proxy.migrate import migration, owners
+from kube_discovery_proxy.migrate import migration
 from kube_discovery_proxy.migrate import releases as release_migration
 from kube_discovery_proxy.migrate.crds import CrdOptions
 from kube_discovery_proxy.migrate.migration import Item, ItemState, Job, Migration
@@ -75,9 +75,10 @@ def crds(names: tuple[str, ...], **flags: Any) -> int:
         inventory = job.inventory
         _check_names(names, [crd.name for crd in inventory.crds], inventory, Source.CRDS, "CRD")
         planned = Result() if names else await planning.migrations(inventory)
-        items = await crd_migration.migrate_all(job, names or _found(inventory, planned), options)
+        chosen = names or _found(inventory, planned)
+        items, gap = await crd_migration.migrate_all(job, chosen, options)
         coverage = Coverage(gaps=list(planned.gaps))
-        if gap := await owners.move(job, items, options.store):
+        if gap:
             if inventory.expects_removal:
                 coverage.gaps.append(gap)
             else:

@@ -70,7 +70,10 @@ class Prepared(NamedTuple):
     schemas: ManifestJudge | None
 
 
-def prepare(flags: common.Flags, default: Release | None = None) -> Prepared:
+def prepare(
+    flags: common.Flags, default: Release | None = None, cluster: KnownCrds | None = None
+) -> Prepared:
+    """Get ready to read files. `cluster` has what a cluster tells of its CRDs, if one is asked."""
     view = common.read_target(flags, default)
     # What the target itself deprecates counts too, since the files are to be applied there.
     view = replace(view, server=view.target)
@@ -78,13 +81,19 @@ def prepare(flags: common.Flags, default: Release | None = None) -> Prepared:
     @cache
     def installed() -> list[Definition]:
         paths = (Path(name).resolve() for name in flags["paths"] if name != "-")
-        found = list(crd_files.in_trees(walk.work_trees(paths), reader.walk.is_ignored))
+        found = list(cluster.installed() if cluster else ())
+        found += crd_files.in_trees(walk.work_trees(paths), reader.walk.is_ignored)
         with suppress(UserError):  # the scan reports it
             piped = crd_files.in_text(reader.stdin, STDIN)
             found += (replace(definition, is_installed=True) for definition in piped)
         return found
 
-    known = KnownCrds(view.policy.upgrade, view.policy.removals, installed)
+    known = KnownCrds(
+        view.policy.upgrade,
+        view.policy.removals,
+        installed,
+        cluster.by_webhook if cluster else None,
+    )
     schemas = ManifestJudge(known) if known.upgrade else None
     reader = FileReader(
         cache(lambda kind: bool(uses.finding(view, kind))),

@@ -12,6 +12,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from kube_discovery_proxy.apis import crds, vendors
 from kube_discovery_proxy.apis.definition import Definition
@@ -39,6 +40,8 @@ class KnownCrds:
     removals: Sequence[Removal] = ()
     # It gives those of the cluster or of the work tree, and is called only if they are needed.
     installed: Callable[[], Sequence[Definition]] = tuple
+    # If a cluster is at hand, it gives the edits by which that one's webhook converts a manifest.
+    by_webhook: Callable[[Definition, dict[str, Any], Kind, Kind], list[Edit]] | None = None
 
     def of(self, kind: Kind) -> list[Definition]:
         """List the CRDs of a kind, from the installed to the newest."""
@@ -59,11 +62,8 @@ def conversion(
     )
     told = next((removal.replacement for removal in listed), "")
     new = _replacement(old, picks, known, [kind for _, kind in table])
-    if any(
-        definition.crd.has_webhook and old.version in definition.schemas
-        for definition in definitions
-    ):
-        raise RefusedError(f"only the vendor's conversion webhook can convert it; {_NOTES}")
+    if hooked := [d for d in definitions if d.crd.has_webhook and old.version in d.schemas]:
+        return new, _through_the_cluster(known, hooked[0], new), ("spec",)
 
     versions = [kind for _, kind in table]
     rows = [row for row, _ in table[: versions.index(new) + 1]] if new in versions else []
@@ -91,6 +91,18 @@ def conversion(
         raise RefusedError(f"the schema of {new} is not known; pass its CRD with --crds")
     fragile = tuple(field for differing in found for field in differences.fragile(differing))
     return new, partial(_convert, hops), fragile
+
+
+def _through_the_cluster(
+    known: KnownCrds, definition: Definition, new: Kind
+) -> Callable[[Cursor, Kind], list[Edit]]:
+    by_webhook = known.by_webhook
+    if not by_webhook or definition.origin:
+        raise RefusedError(
+            "only the vendor's conversion webhook can convert it; run `fix` with --kubeconfig or "
+            f"--context for a cluster that has that webhook and this object, or {_NOTES}"
+        )
+    return lambda item, old: by_webhook(definition, item.value, old, new)
 
 
 def _replacement(

@@ -76,8 +76,10 @@ class Note:
     text: str
     # Whether `--fail-on deprecated` fails on it.
     is_deprecation: bool = False
-    # If it has one, it is a part of the last step, which is to install the release.
-    remedy: Remedy | None = None
+    # If it has any, it is a part of the last step, which is to install the release.
+    remedies: tuple[Remedy, ...] = ()
+    # Whether those begin the install, and so would do harm while something blocks it.
+    installs: bool = False
 
 
 # What a check yields.

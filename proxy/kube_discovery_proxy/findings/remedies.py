@@ -1,6 +1,7 @@
 """What a user can run to cure a finding. output/ spells each as a command."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from kube_discovery_proxy.apis.release import Release
 
@@ -17,6 +18,18 @@ class Holder:
     is_paused: bool
     # Whether it syncs by itself now.
     is_active: bool
+    # The name of the ApplicationSet that makes it, which takes off what its template lacks.
+    generator: str = ""
+    # The applications that have it or that ApplicationSet among their objects, the topmost first.
+    above: tuple["Holder", ...] = ()
+
+    def pauses(self) -> Iterator["Remedy"]:
+        """Give the steps that stop it, in such an order that none is undone."""
+        for holder in (*self.above, self) if self.is_active else ():
+            if holder.is_active and holder.generator:
+                yield AllowPause(holder.namespace, holder.generator)
+            if holder.is_active:
+                yield Pause(replace(holder, above=()))
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Fix:
 
     target: Release | None
     crds: tuple[str, ...]
+    # Whether it must call the cluster, since only a conversion webhook can convert some kind.
+    needs_cluster: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,14 @@ class MigrateReleases:
 @dataclass(frozen=True)
 class Pause:
     holder: Holder
+
+
+@dataclass(frozen=True)
+class AllowPause:
+    """Have an ApplicationSet leave a pause on its Applications in place."""
+
+    namespace: str
+    name: str
 
 
 @dataclass(frozen=True)
@@ -79,6 +102,15 @@ class DropWebhooks:
     names: tuple[str, ...]
 
 
-# These begin the install of a release, so they do harm while something else blocks it.
-Installing = ApplyChartCrds | DropWebhooks
-Remedy = Fix | MigrateCrds | MigrateReleases | Pause | Resume | ScanForVendor | Kubectl | Installing
+Remedy = (
+    Fix
+    | MigrateCrds
+    | MigrateReleases
+    | AllowPause
+    | Pause
+    | Resume
+    | ScanForVendor
+    | Kubectl
+    | ApplyChartCrds
+    | DropWebhooks
+)

@@ -81,7 +81,7 @@ class Result:
 
     @property
     def coverage(self) -> Coverage:
-        notes = [note.text for note in self.notes if not note.remedy]
+        notes = [note.text for note in self.notes if not note.remedies]
         return Coverage(
             dict(self.read), list(self.gaps), self.ignored_paths, self.ignored_objects, notes
         )

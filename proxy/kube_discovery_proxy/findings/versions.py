@@ -7,7 +7,7 @@ from kube_discovery_proxy.apis.crds import Crd, deprecated_kinds, rank
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.findings import uses
 from kube_discovery_proxy.findings.finding import Finding, Problem
-from kube_discovery_proxy.findings.remedies import Holder, MigrateCrds, Pause, Remedy
+from kube_discovery_proxy.findings.remedies import Holder, MigrateCrds, Remedy
 from kube_discovery_proxy.policy.verdicts import PolicyView
 
 
@@ -84,5 +84,5 @@ class Versions:
         new = self.next_storage
         if new.version == crd.storage or new not in map(crd.kind, crd.served):
             return ()
-        pauses = (Pause(holder) for holder in holders if holder.is_active)
+        pauses = (pause for holder in holders for pause in holder.pauses())
         return (*pauses, MigrateCrds((crd.name,), store=new.version))

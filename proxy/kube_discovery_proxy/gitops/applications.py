@@ -68,7 +68,13 @@ class _Annotations(Struct):
     allow_delete: str = field(default="", name=ALLOW_DELETE)
 
 
+class _Owner(Struct):
+    kind: str = ""
+    name: str = ""
+
+
 class _ArgoMetadata(Metadata):
+    owners: list[_Owner] | None = field(default=None, name="ownerReferences")
     annotations: _Annotations = field(default_factory=_Annotations)
 
 
@@ -208,6 +214,23 @@ class Application(_Base):
     @property
     def is_paused(self) -> bool:
         return self.metadata.annotations.skip == "true"
+
+    @property
+    def generator(self) -> str:
+        """The name of the ApplicationSet that makes it, if one does."""
+        owners = self.metadata.owners or ()
+        return next((owner.name for owner in owners if owner.kind == "ApplicationSet"), "")
+
+    @property
+    def failed_crds(self) -> list[str]:
+        """The CRDs that its last sync could not apply, and that are still out of sync."""
+        behind = {r.name for r in self.status.resources or () if r.status == "OutOfSync"}
+        return [
+            resource.name
+            for resource in self._last_sync.resources or ()
+            if (resource.kind, resource.status) == ("CustomResourceDefinition", "SyncFailed")
+            and resource.name in behind
+        ]
 
     @property
     def syncs_itself(self) -> bool:

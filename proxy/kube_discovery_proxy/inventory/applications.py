@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.findings.finding import Place
 from kube_discovery_proxy.findings.remedies import Holder
-from kube_discovery_proxy.gitops import listing
 from kube_discovery_proxy.gitops.applications import (
     NO_INVENTORY,
     AnyApplication,
@@ -23,6 +22,7 @@ from kube_discovery_proxy.gitops.applications import (
 from kube_discovery_proxy.gitops.dependents import Dependents, Needs
 from kube_discovery_proxy.gitops.destination import ClusterNames, Destination
 from kube_discovery_proxy.inventory.helm_releases import ReleaseName
+from kube_discovery_proxy.inventory.holders import Holders
 from kube_discovery_proxy.kube.metadata import object_name
 from kube_discovery_proxy.text import clip, without_passwords
 
@@ -52,6 +52,8 @@ class Applications:
     reconciled: Mapping[ReleaseName, str]
     # The applications that have each CRD, by its name.
     holders: Mapping[str, Sequence[Holder]]
+    # The applications whose last sync could not apply each CRD, by its name.
+    failed_crds: Mapping[str, Sequence[Place]]
 
     @cached_property
     def needs(self) -> Needs:
@@ -79,13 +81,15 @@ class Gathering:
         self._dependents = Dependents()
         self._stand_ins: dict[str, ReleaseName] = {}
         self._reconciled: dict[ReleaseName, str] = {}
-        self._holders: defaultdict[str, list[Holder]] = defaultdict(list)
+        self._holders = Holders()
+        self._failed_crds: defaultdict[str, list[Place]] = defaultdict(list)
 
     def add(self, item: AnyApplication) -> None:
         destination = item.destination
         if not isinstance(item, Application) and item.is_local(""):
             destination = Destination(self._cluster.servers[0])  # even with a hub
         self._dependents.put(item, destination)
+        self._holders.add_children(item)
         is_ours = self._cluster.holds(destination)
         if is_ours is False:
             self._remote += 1
@@ -114,7 +118,8 @@ class Gathering:
             dependents=self._dependents,
             stand_ins=self._stand_ins,
             reconciled=self._reconciled,
-            holders=dict(self._holders),
+            holders=self._holders.by_crd(),
+            failed_crds=dict(self._failed_crds),
         )
 
     def _add_release(self, item: HelmRelease) -> None:
@@ -127,26 +132,14 @@ class Gathering:
     def _add_objects(self, item: AnyApplication, *, is_known_to_be_ours: bool) -> None:
         title = item.title
         place = place_of(item)
+        for name in item.failed_crds if isinstance(item, Application) else ():
+            self._failed_crds[name].append(place)
         for kind, namespace, name in dict.fromkeys(_manifests(item)):
             self._kinds.setdefault(kind, title)
             if kind.kind == "CustomResourceDefinition":
-                self._holders[name].append(_holder(item))
+                self._holders.add_crd(item, name)
             if is_known_to_be_ours and self._is_detailed(kind):
                 self._places[kind].append(replace(place, object=object_name(namespace, name)))
-
-
-def _holder(item: AnyApplication) -> Holder:
-    kind = next(kind for kind in listing.TYPES if isinstance(item, kind.shape))
-    is_paused = item.is_paused if isinstance(item, Application) else item.spec.suspend
-    syncs = item.syncs_itself if isinstance(item, Application) else True
-    return Holder(
-        title=item.title,
-        namespace=item.metadata.namespace,
-        name=f"{kind.resource}.{kind.group}/{item.metadata.name}",
-        is_argo_cds=kind is listing.ARGO_CD,
-        is_paused=is_paused,
-        is_active=syncs and not is_paused,
-    )
 
 
 def place_of(item: AnyApplication) -> Place:

@@ -2,8 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -57,7 +57,8 @@ class HelmHistory:
     """The revisions of one Helm release."""
 
     # Whether it is stored in secrets, in configmaps, or in both.
-    drivers: tuple[str, ...] = ()
+    # Each comes with the numbers of the revisions that it holds.
+    drivers: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # Those from which the next upgrade starts, and those that matter only to a rollback.
     current: tuple[Revision, ...] = ()
     earlier: tuple[Revision, ...] = ()
@@ -82,7 +83,9 @@ class HelmHistory:
         deployed = [revision for revision in revisions if revision.status == "deployed"][-1:]
         earlier = (revision for revision in before if revision.objects and revision not in deployed)
         return HelmHistory(
-            (*self.drivers, driver), (*self.current, *deployed, latest), (*self.earlier, *earlier)
+            {**self.drivers, driver: [revision.number for revision in revisions]},
+            (*self.current, *deployed, latest),
+            (*self.earlier, *earlier),
         )
 
 

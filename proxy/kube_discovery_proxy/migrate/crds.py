@@ -1,9 +1,10 @@
 """Moving a CRD's objects off its old versions: prove, rewrite, and only then trim the status."""
 
 import asyncio
-from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+import json
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
@@ -14,17 +15,19 @@ from kube_discovery_proxy.apis.crds import Crd
 from kube_discovery_proxy.apis.definition import Definition
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.release import Release, reached
+from kube_discovery_proxy.coverage import Gap
 from kube_discovery_proxy.errors import UpstreamError
+from kube_discovery_proxy.findings.remedies import Kubectl
 from kube_discovery_proxy.findings.versions import Versions
 from kube_discovery_proxy.gitops.written import WRITTEN_AS
-from kube_discovery_proxy.inventory import custom_objects
+from kube_discovery_proxy.inventory import custom_objects, renamed_fields
 from kube_discovery_proxy.inventory.custom_objects import Owned, crd_ref
 from kube_discovery_proxy.kube import managed_fields, objects
 from kube_discovery_proxy.kube.lists import ApiError
 from kube_discovery_proxy.kube.managed_fields import ManagedEntry
 from kube_discovery_proxy.kube.objects import Json, Ref
 from kube_discovery_proxy.manifests.edits import Cursor
-from kube_discovery_proxy.migrate import each_object, storing
+from kube_discovery_proxy.migrate import each_object, owners, storing
 from kube_discovery_proxy.migrate.each_object import ref_of
 from kube_discovery_proxy.migrate.migration import MAX_PROBLEMS, Item, ItemState, Job
 from kube_discovery_proxy.schemas import losses
@@ -50,29 +53,42 @@ class CrdOptions:
     store: str = ""
 
 
-async def migrate_all(job: Job, names: Sequence[str], options: CrdOptions) -> list[Item]:
+async def migrate_all(
+    job: Job, names: Sequence[str], options: CrdOptions
+) -> tuple[list[Item], Gap | None]:
+    """Migrate each CRD for which a trial of every write, its owners' too, has refused nothing."""
+    trial = replace(job, write=False)
     items = {name: Item(name) for name in names}
-    if options.store:
+    owned = await owners.Owners.read(job, names, options.store)
+    await owned.move(items, dry_run=True)
+    for name in _unrefused(items) if options.store else ():
         # All of them first, so that there is only one wait for older writes.
-        for name in items:
-            items[name] = await storing.store(
-                job, name, options.store, allows_field_loss=options.allows_field_loss
-            )
-    with job.inventory.progress("Migrating objects") as advance:
-        for name, item in items.items():
-            if item.state not in (ItemState.REFUSED, ItemState.WOULD_MIGRATE):
-                items[name] = await _migrate(job, name, options, advance)
-    return list(items.values())
+        rehearse = partial(_rehearse, trial, options)
+        items[name] = await storing.store(
+            job, name, options.store, rehearse, allows_field_loss=options.allows_field_loss
+        )
+    for name in _unrefused(items):
+        if items[name].state is not ItemState.WOULD_MIGRATE:
+            items[name] = await _migrate(job, name, options)
+    await owned.finish(items)
+    return list(items.values()), owned.gap
 
 
-async def _migrate(
-    job: Job, name: str, options: CrdOptions, advance: Callable[[int, int], None]
-) -> Item:
+def _unrefused(items: Mapping[str, Item]) -> list[str]:
+    return [name for name, item in items.items() if not item.problems]
+
+
+async def _rehearse(trial: Job, options: CrdOptions, item: Item, document: Json) -> None:
+    """Try the migration of a CRD whose storage version has yet to move as this document has it."""
+    await _Attempt(trial, options, item, document).run()
+
+
+async def _migrate(job: Job, name: str, options: CrdOptions) -> Item:
     for _ in range(MAX_STARTS):
         item = Item(name)
         try:
             document = await objects.get(job.inventory.upstream, crd_ref(name))
-            if await _Attempt(job, options, item, document, advance).run():
+            if await _Attempt(job, options, item, document).run():
                 return item
         except ApiError as error:
             item.refuse(sentence(error))
@@ -84,18 +100,10 @@ async def _migrate(
 class _Attempt:
     """One migration of one CRD, for as long as that CRD stays as it is."""
 
-    def __init__(
-        self,
-        job: Job,
-        options: CrdOptions,
-        item: Item,
-        document: Json,
-        advance: Callable[[int, int], None],
-    ) -> None:
+    def __init__(self, job: Job, options: CrdOptions, item: Item, document: Json) -> None:
         self._job = job
         self._options = options
         self._item = item
-        self._advance = advance
         self._upstream = job.inventory.upstream
         self._definition = Definition.of(document)
         self._schemas = self._definition.schemas
@@ -143,7 +151,7 @@ class _Attempt:
         remedies = self._versions.remedies(self._job.inventory.applications.holders_of(crd.name))
         if crd.storage not in crd.served or not remedies:
             return "First install a release of the vendor's that serves a newer version."
-        return f"Move that too, with `{'` and then `'.join(map(self._job.spell, remedies))}`."
+        return f"Move that too, with {self._job.in_turn(remedies)}."
 
     async def _settle(self) -> None:
         """Wait until no write can be under way that began before the CRD last changed."""
@@ -170,6 +178,7 @@ class _Attempt:
             await storing.refuse_flawed(
                 self._job, self._definition, crd.storage, item, lambda _: None
             )
+        await self._refuse_unapplied()
         if not item.problems:
             await self._rewrite_all(dry_run=True)
         for version in sorted({*self._schemas, *crd.stored_before} - {crd.storage}):
@@ -179,20 +188,49 @@ class _Attempt:
         if crd.stored_before and not item.problems:
             await self._trim(dry_run=True)
 
+    async def _refuse_unapplied(self) -> None:
+        crd = self._crd
+        found = renamed_fields.unapplied(
+            self._upstream, crd, crd.storage, self._versions.must_leave
+        )
+        async for owner in each_object.listing(found):
+            if not self._item.has_enough_problems:
+                self._item.refuse(
+                    f"{owner.title}: {owner.manager} last applied it in {owner.version}, and could "
+                    f"no longer remove {owner.fields}. {renamed_fields.advice(crd.storage)}"
+                )
+
     async def _prove(self, version: str) -> None:
         """See that no object that is stored in this version would lose a field."""
         crd = self._crd
         if version in crd.served:
             listed = custom_objects.whole_items(self._upstream, crd, version)
             schema = Schema(self._schemas[version])
-            await self._each(version, listed, partial(self._prove_one, version, schema))
+            await self._each(
+                "Comparing", version, listed, partial(self._prove_one, version, schema)
+            )
             return
-        has_every_field = losses.holds(self._schemas[crd.storage], self._schemas.get(version))
-        if not (self._options.allows_field_loss or (has_every_field and not crd.has_webhook)):
+        if crd.has_webhook or not losses.holds(
+            self._schemas[crd.storage], self._schemas.get(version)
+        ):
             self._item.refuse(
                 f"{version} is not served, and {crd.storage} may lack fields of it, which can "
-                "then be neither checked nor saved. Serve it again, or give --allow-field-loss."
+                f"then be neither checked nor saved. Serve it again with {self._serving(version)}, "
+                "and run this again."
             )
+
+    def _serving(self, version: str) -> str:
+        crd = self._crd
+        place = f"/spec/versions/{crd.listed.index(version)}"
+        change = [
+            {"op": "test", "path": f"{place}/name", "value": version},
+            {"op": "replace", "path": f"{place}/served", "value": True},
+        ]
+        serve = Kubectl(("patch", "crd", crd.name, "--type=json", f"--patch={json.dumps(change)}"))
+        holders = self._job.inventory.applications.holders_of(crd.name)
+        return self._job.in_turn(
+            [*(pause for holder in holders for pause in holder.pauses()), serve]
+        )
 
     async def _prove_one(self, version: str, schema: Schema, before: Json) -> None:
         """Make a dry run in the old version, which answers as a rewrite would leave the object."""
@@ -225,7 +263,12 @@ class _Attempt:
     async def _rewrite_all(self, *, dry_run: bool) -> None:
         storage = self._crd.storage
         listed = custom_objects.metadata_items(self._upstream, Ref(self._crd.api(storage)), Json)
-        await self._each(storage, listed, partial(self._rewrite, dry_run=dry_run))
+        await self._each(
+            "Trying" if dry_run else "Migrating",
+            storage,
+            listed,
+            partial(self._rewrite, dry_run=dry_run),
+        )
 
     async def _rewrite(self, current: Json, *, dry_run: bool) -> None:
         stored = self._crd.kind(self._crd.storage)
@@ -284,13 +327,19 @@ class _Attempt:
         return {place.object for place in applications.places.get(old, ())}
 
     async def _each(
-        self, version: str, listed: AsyncIterable[Json], step: Callable[[Json], Awaitable[None]]
+        self,
+        doing: str,
+        version: str,
+        listed: AsyncIterable[Json],
+        step: Callable[[Json], Awaitable[None]],
     ) -> None:
-        async def counted(current: Json) -> None:
-            await step(current)
-            self._advance(1, 0)
+        with self._job.inventory.progress(f"{doing} {self._crd.name} in {version}") as advance:
 
-        await each_object.run(self._job, self._item, self._crd.api(version), listed, counted)
+            async def counted(current: Json) -> None:
+                await step(current)
+                advance(1, 0)
+
+            await each_object.run(self._job, self._item, self._crd.api(version), listed, counted)
 
     async def _trim(self, *, dry_run: bool) -> bool:
         """Leave only the storage version in the status, unless the CRD has changed meanwhile.
@@ -300,13 +349,15 @@ class _Attempt:
         crd = self._crd
 
         async def write(document: Json) -> bool:
-            now = msgspec.convert(document, Crd).metadata
+            live = msgspec.convert(document, Crd)
+            now = live.metadata
             if (now.uid, now.generation) != (crd.metadata.uid, crd.metadata.generation):
                 return False
             if crd.stored_before:
                 patch = {
                     "metadata": {"resourceVersion": now.resource_version},
-                    "status": {"storedVersions": [crd.storage]},
+                    # In a rehearsal, the storage version has not moved yet.
+                    "status": {"storedVersions": [live.storage]},
                 }
                 status = crd_ref(crd.name, "status")
                 await objects.patch(self._upstream, status, patch, dry_run=dry_run)
@@ -330,11 +381,6 @@ class _Attempt:
                 f"{crd.storage} first."
                 for writer in self._writers(crd.kind(version))
             ]
-        if self._left and crd.has_webhook:
-            item.warnings.append(
-                "If its conversion webhook renames a field, that field has no owner until the next "
-                f"apply in {crd.storage}."
-            )
 
     def _writers(self, kind: Kind) -> list[str]:
         """Name the applications and the Helm releases that write a kind."""

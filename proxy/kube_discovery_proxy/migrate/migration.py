@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -73,6 +73,10 @@ class Job:
     @property
     def done(self) -> ItemState:
         return ItemState.MIGRATED if self.write else ItemState.WOULD_MIGRATE
+
+    def in_turn(self, remedies: Iterable[Remedy]) -> str:
+        """Spell some commands for a sentence."""
+        return " and then ".join(f"`{self.spell(remedy)}`" for remedy in dict.fromkeys(remedies))
 
     def back_up_object(self, crd: str, name: str, item: dict[str, Any]) -> Path:
         """Save an object of a CRD, or in a trial see that it could be saved. Give the folder."""

@@ -4,8 +4,10 @@ The owner stays the same object, by its uid, so this can stop anywhere.
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Self
 
 import msgspec
 
@@ -18,68 +20,68 @@ from kube_discovery_proxy.inventory.custom_objects import Owned
 from kube_discovery_proxy.kube import objects
 from kube_discovery_proxy.kube.lists import ApiError
 from kube_discovery_proxy.kube.objects import Json, Ref
-from kube_discovery_proxy.migrate.migration import Item, ItemState, Job
+from kube_discovery_proxy.migrate.migration import Item, Job
 from kube_discovery_proxy.text import count
 
 
-async def move(job: Job, items: list[Item], store: str) -> Gap | None:
-    """Move them to the storage version of each CRD that was not refused. Say what was not read."""
-    inventory = job.inventory
-    by_name = {item.name: item for item in items if item.state is not ItemState.REFUSED}
-    crds = [crd for crd in inventory.crds if crd.name in by_name]
-    if not crds:
-        return None
-    mover = _Mover(
-        job,
-        versions={crd.group_kind: Versions(inventory.view, crd, store) for crd in crds},
-        items={crd.group_kind: by_name[crd.name] for crd in crds},
-    )
-    is_flagged = partial(uses.is_flagged, inventory.view)
-    owned = await owned_objects.read(inventory, cache(mover.is_old), is_flagged)
-    moved = await mover.move_all(owned.items, dry_run=True)
-    if job.write:
-        moved = await mover.move_all(owned.items, dry_run=False)
-    for kind, number in moved.items():
-        item = mover.items[kind]
-        if not item.problems:
-            item.state = job.done
-            summary = f"The ownerReferences of {count(number, 'object')}."
-            item.summary = f"{item.summary} {summary}".strip()
-    return owned.gap
+@dataclass
+class Owners:
+    """The references to some CRDs' objects."""
 
-
-@dataclass(frozen=True)
-class _Mover:
     job: Job
     versions: dict[GroupKind, Versions]
-    items: dict[GroupKind, Item]
+    owned: list[tuple[Api, Owned]] = field(default_factory=list)
+    # What was not read.
+    gap: Gap | None = None
+
+    @classmethod
+    async def read(cls, job: Job, names: Collection[str], store: str) -> Self:
+        inventory = job.inventory
+        crds = (crd for crd in inventory.crds if crd.name in names)
+        found = cls(job, {crd.group_kind: Versions(inventory.view, crd, store) for crd in crds})
+        if names:
+            is_flagged = partial(uses.is_flagged, inventory.view)
+            listed = await owned_objects.read(inventory, cache(found.is_old), is_flagged)
+            found.owned = listed.items
+            found.gap = listed.gap
+        return found
+
+    async def finish(self, items: Mapping[str, Item]) -> None:
+        """Move them to the storage version of each CRD that was not refused, and sum that up."""
+        if self.job.write:
+            await self.move(items, dry_run=False)
+        numbers = Counter(name for _, listed in self.owned for name in self._crds_of(listed))
+        named = {kind for _, listed in self.owned for kind in listed.owner_kinds}
+        for kind in filter(self.is_old, named):
+            versions = self.versions[kind.group_kind]
+            items[versions.crd.name].blocks |= versions.any_blocks([kind.version])
+        for name, number in numbers.items():
+            item = items[name]
+            if not item.problems:
+                item.state = self.job.done
+                summary = f"The ownerReferences of {count(number, 'object')}."
+                item.summary = f"{item.summary} {summary}".strip()
 
     def is_old(self, owner: Kind) -> bool:
         versions = self.versions.get(owner.group_kind)
         return versions is not None and versions.must_leave(owner.version)
 
-    async def move_all(
-        self, owned: list[tuple[Api, Owned]], *, dry_run: bool
-    ) -> Counter[GroupKind]:
-        """Move the owners of these objects, and count the objects for each CRD."""
-        moved: Counter[GroupKind] = Counter()
-        for api, listed in owned:
-            old = [owner for owner in listed.owner_kinds if self.is_old(owner)]
-            items = {owner.group_kind: self.items[owner.group_kind] for owner in old}
-            for owner in old:
-                blocks = self.versions[owner.group_kind].any_blocks([owner.version])
-                items[owner.group_kind].blocks |= blocks
-            if not dry_run and any(item.problems for item in items.values()):
+    async def move(self, items: Mapping[str, Item], *, dry_run: bool) -> None:
+        for api, listed in self.owned:
+            own = [items[name] for name in self._crds_of(listed)]
+            if not dry_run and any(item.problems for item in own):
                 continue
             try:
                 await self._move(api, listed, dry_run=dry_run)
-                moved.update(items.keys())
             except ApiError as error:
                 problem = f"The owner of {api.resource} {listed.title} was not moved: {error}."
-                for item in items.values():
+                for item in own:
                     if not item.has_enough_problems:
                         item.refuse(problem)
-        return moved
+
+    def _crds_of(self, listed: Owned) -> set[str]:
+        old = filter(self.is_old, listed.owner_kinds)
+        return {self.versions[owner.group_kind].crd.name for owner in old}
 
     async def _move(self, api: Api, listed: Owned, *, dry_run: bool) -> None:
         upstream = self.job.inventory.upstream

@@ -1,7 +1,10 @@
 """Converting Helm's records of a release: every revision, or none."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
+from itertools import count as count_from
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +15,7 @@ from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.findings.remedies import Kubectl
 from kube_discovery_proxy.gitops.written import HELM_KEEP
-from kube_discovery_proxy.inventory import custom_objects, helm_releases
+from kube_discovery_proxy.inventory import custom_objects
 from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.inventory.helm_releases import ReleaseName
 from kube_discovery_proxy.kube import objects
@@ -22,7 +25,8 @@ from kube_discovery_proxy.manifests.edits import RefusedError
 from kube_discovery_proxy.migrate import each_object, migration, release_conversion
 from kube_discovery_proxy.migrate.migration import Item, Job
 from kube_discovery_proxy.migrate.release_conversion import RecordConverter, Regrouped
-from kube_discovery_proxy.system import signals
+from kube_discovery_proxy.system import programs, signals
+from kube_discovery_proxy.system.programs import ProgramError
 from kube_discovery_proxy.text import count, sentence
 
 # Helm may write a record at any moment. Each start reads them all again.
@@ -31,6 +35,10 @@ MAX_STARTS = 5
 # whenever the record and the chart disagree. It deletes no live object that has this annotation.
 POLICY, KEEP = HELM_KEEP
 _FLUX_GROUP = "helm.toolkit.fluxcd.io"
+_NO_FORCE = (
+    "Do not upgrade it to the old chart with --force or --force-replace. That takes the annotation "
+    "off, and Helm then deletes the object."
+)
 
 
 class _Write(NamedTuple):
@@ -101,6 +109,8 @@ class _Release:
         """Convert the records, and say whether nothing more is left to write."""
         job = self._job
         records = await self._read()
+        if not records:
+            raise RefusedError("its records are gone, or are not named as Helm names them")
         converted = (self._converted(converter, record) for record in records)
         writes = [write for write in converted if write]
         if not writes:
@@ -108,6 +118,7 @@ class _Release:
                 self._pin_backups(records)
             return True
         self._check_at_rest(records[-1], converter)
+        _check_helm()
         await self._check_flux(converter.flux_owner)
         moves = (f"{old} to {new}" if new else f"{old} dropped" for old, new in converter.moves)
         self._item.summary = f"{count(len(writes), 'revision')}: {', '.join(sorted(moves))}."
@@ -140,6 +151,8 @@ class _Release:
         item = self._item
         item.state = self._job.done
         item.rewritten += len(writes)
+        if unkept:
+            item.warnings.append(_NO_FORCE)
         for ref, regrouped in unkept.items():
             item.kept.append(f"{regrouped.new.kind} {ref.namespace}/{ref.name}")
             named = f"{ref.api.resource}.{ref.api.group}/{ref.name}"
@@ -268,16 +281,41 @@ class _Release:
                     migration.save(folder, name, saved, record["metadata"]["resourceVersion"])
 
     async def _read(self) -> list[Json]:
-        """Read each revision, the oldest first."""
-        selector = f"owner=helm,name={self._name.name}"
-        query = {"labelSelector": selector, "limit": helm_releases.PAGE_SIZE}
+        """Read each revision, the oldest first, and any that Helm has added since.
+
+        A list by name costs the apiserver one object, and one by label the whole namespace.
+        """
+        numbers = self._job.inventory.releases[self._name].drivers[self._resource]
+        records = [record for number in numbers for record in await self._revision(number)]
+        for number in count_from(max(numbers) + 1):
+            added = await self._revision(number)
+            if not added:
+                break
+            records += added
+        return records
+
+    async def _revision(self, number: int) -> list[Json]:
+        query = {"fieldSelector": f"metadata.name=sh.helm.release.v1.{self._name.name}.v{number}"}
         kind = "Secret" if self._resource == "secrets" else "ConfigMap"
-        listed = objects.items(self._upstream, self._records, Json, query)
-        records = [
-            {"apiVersion": "v1", "kind": kind} | record
-            async for record in each_object.listing(listed, "records")
-        ]
-        return sorted(records, key=lambda record: _number(record).zfill(20))
+        listed = each_object.listing(
+            objects.items(self._upstream, self._records, Json, query), "records"
+        )
+        return [{"apiVersion": "v1", "kind": kind} | record async for record in listed]
+
+
+def _check_helm() -> None:
+    if re.match(r"v4\.(0\.\d+|1\.0)\b", _helm_version()):
+        raise RefusedError(
+            "the helm on PATH is from 4.0.0 to 4.1.0, and would delete an object whose version "
+            "differs between the record and the chart; install a later one, and run this again"
+        )
+
+
+@cache
+def _helm_version() -> str:
+    with suppress(ProgramError):  # then Helm runs elsewhere
+        return programs.run("helm", "version", "--short").decode(errors="replace")
+    return ""
 
 
 def _annotated(policy: str | None) -> Json:

@@ -1,10 +1,8 @@
 """Moving a CRD's storage version, where its vendor leaves that to the user."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from kube_discovery_proxy.apis.definition import Definition
-from kube_discovery_proxy.findings.remedies import Pause
-from kube_discovery_proxy.findings.versions import Versions
 from kube_discovery_proxy.inventory import live_objects
 from kube_discovery_proxy.inventory.custom_objects import crd_ref
 from kube_discovery_proxy.inventory.live_objects import LiveObject
@@ -17,22 +15,29 @@ from kube_discovery_proxy.schemas.flaw import LOST
 from kube_discovery_proxy.schemas.upgrade.passage import Weight
 from kube_discovery_proxy.text import clip, sentence
 
+# It tries the rest of the migration, on the CRD as it will then be.
+Rehearse = Callable[[Item, Json], Awaitable[None]]
 
-async def store(job: Job, name: str, version: str, *, allows_field_loss: bool) -> Item:
-    """Make this the storage version, once every object fits it.
+
+async def store(
+    job: Job, name: str, version: str, rehearse: Rehearse, *, allows_field_loss: bool
+) -> Item:
+    """Make this the storage version, once every object fits it, and nothing else would refuse.
 
     From then on any write stores an object in it, and erases the fields that it lacks. So where
     that is allowed, those objects are saved first.
     """
     item = Item(name)
     try:
-        await _store(job, item, version, allows_field_loss=allows_field_loss)
+        await _store(job, item, version, rehearse, allows_field_loss=allows_field_loss)
     except ApiError as error:
         item.refuse(sentence(error))
     return item
 
 
-async def _store(job: Job, item: Item, version: str, *, allows_field_loss: bool) -> None:
+async def _store(
+    job: Job, item: Item, version: str, rehearse: Rehearse, *, allows_field_loss: bool
+) -> None:
     inventory = job.inventory
     ref = crd_ref(item.name)
     document = await objects.get(inventory.upstream, ref)
@@ -44,8 +49,8 @@ async def _store(job: Job, item: Item, version: str, *, allows_field_loss: bool)
         return
     for holder in inventory.applications.holders_of(crd.name):
         if holder.is_active:
-            pause = job.spell(Pause(holder))
-            item.refuse(f"{holder.title} would move it back. Pause that with `{pause}`.")
+            pauses = job.in_turn(holder.pauses())
+            item.refuse(f"{holder.title} would move it back. Pause that with {pauses}.")
 
     def save(lossy: LiveObject) -> None:
         for shown_in, view in lossy.views.items():
@@ -53,12 +58,15 @@ async def _store(job: Job, item: Item, version: str, *, allows_field_loss: bool)
 
     on_loss = save if allows_field_loss else None
     await refuse_flawed(job, definition, version, item, on_loss)
+    change = _storing(document, version)
+    if not item.problems:
+        await rehearse(item, await objects.patch(inventory.upstream, ref, change, dry_run=True))
     if item.problems:
         return
-    await objects.patch(inventory.upstream, ref, _storing(document, version), dry_run=not job.write)
+    if job.write:
+        await objects.patch(inventory.upstream, ref, change, dry_run=False)
     item.state = job.done
-    item.summary = f"Its storage version and its objects, from {crd.storage} to {version}."
-    item.blocks = Versions(inventory.view, crd).any_blocks([crd.storage])
+    item.summary = f"Its storage version, and {item.summary}"
 
 
 async def refuse_flawed(

@@ -57,9 +57,11 @@ class Answer:
         result = self.result
         coverage = msgspec.to_builtins(result.coverage)
         closing = [
-            f"{note.text} `{self.invocation.spell(note.remedy)}`"
+            " ".join(
+                [note.text, *(f"`{self.invocation.spell(remedy)}`" for remedy in note.remedies)]
+            )
             for note in result.notes
-            if note.remedy
+            if note.remedies
         ]
         return {
             "outcome": result.outcome,

@@ -49,7 +49,7 @@ def show(screen: Screen, answer: Answer, *, with_changes: bool = False) -> None:
         screen.heading("Then plan again")
         so_far = count(waiting, "finding")
         screen.line(f"The next steps are not due before that. So far they have {so_far}.")
-    elif answer.is_vendors and answer.invocation.cluster:
+    elif answer.invocation.cluster and (answer.is_vendors or Step.INSTALL in {f.step for f in due}):
         _install(screen, answer)
     if later := [finding for finding in result.findings if not finding.blocks]:
         screen.heading("Later, since these do not block", "yellow")
@@ -66,9 +66,10 @@ def _install(screen: Screen, answer: Answer) -> None:
     first = "First plan again, to see that nothing blocks. " if answer.result.blockers else ""
     screen.line(first + _RELEASE_NOTES)
     for note in answer.result.notes:
-        if note.remedy:
+        if note.remedies:
             screen.line(note.text)
-            screen.command(answer.invocation.spell(note.remedy))
+        for remedy in note.remedies:
+            screen.command(answer.invocation.spell(remedy))
 
 
 def _verdict(screen: Screen, answer: Answer) -> None:

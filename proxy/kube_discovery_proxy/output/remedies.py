@@ -1,5 +1,6 @@
 """The commands that a result prints. Each reaches the same cluster with the same policy."""
 
+import json
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.findings.remedies import (
+    AllowPause,
     ApplyChartCrds,
     DropWebhooks,
     Fix,
@@ -38,7 +40,7 @@ class Invocation:
     kubectl: str = "kubectl"
     hub_kubectl: str = "kubectl"
 
-    def spell(self, remedy: Remedy) -> str:
+    def spell(self, remedy: Remedy) -> str:  # noqa: C901 - one case for each remedy
         match remedy:
             case Fix():
                 return self._fix(remedy)
@@ -52,6 +54,8 @@ class Invocation:
                 return shlex.join([NAME, "migrate", "releases", *flags])
             case Pause(holder):
                 return self._pausing(holder, pause=True)
+            case AllowPause(namespace, name):
+                return self._allowing_a_pause(namespace, name)
             case Resume(holder):
                 return self._pausing(holder, pause=False)
             case ScanForVendor(vendor, release):
@@ -67,9 +71,13 @@ class Invocation:
     def _fix(self, fix: Fix) -> str:
         """Spell `fix` for the current folder."""
         asked = (f for f in self.flags if f.startswith(("--config=", "--crds=", "--upgrade=")))
-        piped = ["--crds=-"] if fix.crds else []
-        command = shlex.join([NAME, "fix", *_targeting(fix.target), *piped, *asked, "--write", "."])
-        if not fix.crds:
+        reaching = [f for f in self.flags if f.startswith(("--kubeconfig=", "--context="))]
+        is_direct = fix.needs_cluster and bool(reaching)
+        source = reaching if is_direct else ["--crds=-"] if fix.crds else []
+        command = shlex.join(
+            [NAME, "fix", *_targeting(fix.target), *source, *asked, "--write", "."]
+        )
+        if is_direct or not fix.crds:
             return command
         return f"{self.kubectl} get crd {shlex.join(fix.crds)} -o json | {command}"
 
@@ -80,7 +88,20 @@ class Invocation:
             words = shlex.join(["annotate", "--overwrite", *where, mark])
             return f"{self.hub_kubectl} {words}"
         patch = f'--patch={{"spec":{{"suspend":{str(pause).lower()}}}}}'
-        return self.spell(Kubectl(("patch", *where, "--type=merge", patch)))
+        # As this manager, a parent Kustomization leaves the change in place.
+        manager = "--field-manager=flux-client-side-apply"
+        return self.spell(Kubectl(("patch", *where, manager, "--type=merge", patch)))
+
+    def _allowing_a_pause(self, namespace: str, name: str) -> str:
+        """Add to the annotations that an ApplicationSet preserves, or else start that list."""
+        patch = ["patch", f"--namespace={namespace}", f"applicationsets.argoproj.io/{name}"]
+        added = [
+            {"op": "add", "path": "/spec/preservedFields/annotations/-", "value": SKIP_RECONCILE}
+        ]
+        started = {"spec": {"preservedFields": {"annotations": [SKIP_RECONCILE]}}}
+        adding = shlex.join([*patch, "--type=json", f"--patch={json.dumps(added)}"])
+        starting = shlex.join([*patch, "--type=merge", f"--patch={json.dumps(started)}"])
+        return f"{self.hub_kubectl} {adding} 2>/dev/null || {self.hub_kubectl} {starting}"
 
 
 def joined(remedies: Iterable[Remedy]) -> list[Remedy]:

@@ -24,9 +24,11 @@ def check(
     movable = [use for use in found if use.status is Problem.REMOVED and use.replacement]
     kinds = {use.api.group_kind for use in movable}
     by_target = any(use.removed_by == Remover.KUBERNETES for use in movable)
+    crds = [crd for crd in inventory.crds if crd.group_kind in kinds]
     fix = Fix(
         view.effective_target if by_target else None,
-        tuple(crd.name for crd in inventory.crds if crd.group_kind in kinds),
+        tuple(crd.name for crd in crds),
+        needs_cluster=any(crd.has_webhook for crd in crds),
     )
     for use in found:
         if use not in movable:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from kube_discovery_proxy.coverage import Source
 from kube_discovery_proxy.findings.finding import Finding, Note, Problem
-from kube_discovery_proxy.findings.remedies import Installing
+from kube_discovery_proxy.findings.remedies import ApplyChartCrds
 from kube_discovery_proxy.findings.result import Result
 from kube_discovery_proxy.inventory.cluster import Inventory
 from kube_discovery_proxy.plan import (
@@ -25,6 +25,7 @@ from kube_discovery_proxy.plan.crds import (
     managed_fields,
     new_crds,
     owner_references,
+    renamed_fields,
     schemas,
     stored_versions,
 )
@@ -71,6 +72,7 @@ async def make(inventory: Inventory, asker: Asker) -> Result:
         Result.of("sweeps", sweeps.check(inventory)),
         Result.of("request_counts", await request_counts.check(inventory)),
         Result.of("admission", await admission.check(inventory)),
+        Result.of("managed_fields", await renamed_fields.check(inventory)),
         await migrations(inventory),
         Result.of("new_crds", tried),
         Result.of("new_crds", await helm_crds.check(inventory)),
@@ -121,13 +123,9 @@ def _without_early_remedies(result: Result) -> Result:
         else finding
         for finding in result.findings
     )
-    notes = (
-        note
-        for note in result.notes
-        if not ((is_blocked or is_unsure) and isinstance(note.remedy, Installing))
-    )
+    notes = (note for note in result.notes if not ((is_blocked or is_unsure) and note.installs))
     return replace(result, findings=tuple(findings), notes=tuple(dict.fromkeys(notes)))
 
 
 def _installs(finding: Finding) -> bool:
-    return any(isinstance(remedy, Installing) for remedy in finding.remedies)
+    return any(isinstance(remedy, ApplyChartCrds) for remedy in finding.remedies)

@@ -13,6 +13,7 @@ from kube_discovery_proxy.manifests.edits import Path
 from kube_discovery_proxy.schemas.node import Node, steps
 from kube_discovery_proxy.schemas.validation import Schema
 
+_NOT_SPEC = {"f:metadata", "f:status"}
 ABSENT = object()
 
 
@@ -29,12 +30,22 @@ class Writer:
     """One entry of `managedFields`."""
 
     def __init__(self, entry: ManagedEntry) -> None:
+        self.manager: str = entry.get("manager", "")
         self.version = managed_fields.version_of(entry)
         self.subresource: str = entry.get("subresource", "")
         # Whether it uses server-side apply, so that its fields are just those of its manifest.
         self.applies = entry.get("operation") == "Apply"
         self.time: str = entry.get("time") or ""
         self.fields: dict[str, Any] = entry.get("fieldsV1") or {}
+
+    def missing_in(self, item: dict[str, Any]) -> Iterator[Path]:
+        """Find its fields that a form of the object lacks."""
+        named = {name: inner for name, inner in self.fields.items() if name not in _NOT_SPEC}
+        return _missing(named, item, ())
+
+    @property
+    def has_spec(self) -> bool:
+        return bool(self.fields.keys() - _NOT_SPEC)
 
     @property
     def has_created(self) -> bool:
@@ -73,6 +84,12 @@ class Authors:
             return Source.DEFAULT
         holders = (self._defaults.get(path[:end], Source.SET) for end in range(len(path) + 1))
         return min(holders)
+
+    def shared(self, writer: Writer) -> set[Path]:
+        """Find the values in which a writer has some fields, and others have further ones."""
+        own = next(owned for other, owned in self._owned if other.fields == writer.fields)
+        others = {path for _, owned in self._owned for path in owned} - own.keys()
+        return {path[:end] for path in others for end in range(len(path))} & own.keys()
 
     def manifests(self, item: dict[str, Any]) -> Iterator[list[dict[str, Any]]]:
         """Give each manifest from which the object would be made again, if it differs from that.
@@ -146,10 +163,25 @@ class Authors:
         ]
 
     @cached_property
-    def _last_applied(self) -> Any:
-        with suppress(KeyError, TypeError, ValueError, RecursionError):
-            return json.loads(self._item["metadata"]["annotations"][LAST_APPLIED])
-        return None
+    def _last_applied(self) -> dict[str, Any]:
+        return last_applied(self._item)
+
+
+def last_applied(item: dict[str, Any]) -> dict[str, Any]:
+    """Give the manifest of the last client-side apply, or else an empty one."""
+    with suppress(KeyError, TypeError, ValueError, RecursionError):
+        return dict(json.loads(item["metadata"]["annotations"][LAST_APPLIED]))
+    return {}
+
+
+def _missing(fields: dict[str, Any], value: Any, path: Path) -> Iterator[Path]:
+    by_key = _Keyed(value)
+    for name, inner in fields.items():
+        step = by_key.step(name)
+        if step is not None:
+            yield from _missing(inner, value[step], (*path, step))
+        elif name != ".":
+            yield (*path, name[2:]) if name.startswith("f:") else path
 
 
 def _makers(owners: list[tuple[Writer, dict[Path, bool]]]) -> list[dict[Path, bool]]:

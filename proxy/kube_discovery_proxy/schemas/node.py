@@ -104,6 +104,10 @@ class Node:
     def child(self, step: str | int) -> "Node | None":
         return self.items if isinstance(step, int) else self.properties.get(step, self.others)
 
+    def at(self, path: Path) -> "Node | None":
+        inner = self.child(path[0]) if path else self
+        return inner.at(path[1:]) if inner and path else inner
+
     def covers(self, value: Any) -> bool:
         """Whether it has a schema for each field of a value, outside of lists that have no keys."""
         if isinstance(value, list) and self.raw.get(LIST_TYPE) != "map":
@@ -114,9 +118,9 @@ class Node:
         return all(node is not None and node.covers(item) for node, item in inner)
 
     def is_atomic(self, value: Any) -> bool:
-        """Whether managedFields name only this value, and nothing inside it."""
+        """Whether a server-side apply replaces this value as a whole."""
         if isinstance(value, list):
-            return self.raw.get(LIST_TYPE) != "map"
+            return self.raw.get(LIST_TYPE) not in ("map", "set")
         return self.raw.get(MAP_TYPE) == "atomic"
 
     def flaws(self, value: Any, path: Path) -> Iterator[Flaw]:

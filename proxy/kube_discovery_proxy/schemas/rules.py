@@ -122,7 +122,8 @@ def _formatted(text: str, name: str) -> Any:
         return base64.urlsafe_b64decode(text)
     if engine and name == "duration" and formats.fits(name, text):
         return engine.duration(formats.seconds(text))
-    if engine and name in ("date", "date-time"):
-        time = datetime.fromisoformat(text.upper())
+    # The format allows a small t or z, on which the apiserver's rules then fail.
+    if engine and name in ("date", "date-time") and text == text.upper():
+        time = datetime.fromisoformat(text)
         return engine.timestamp(time if time.tzinfo else time.replace(tzinfo=UTC))
     return text

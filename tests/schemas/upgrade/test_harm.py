@@ -93,6 +93,14 @@ def test_a_server_side_apply_needs_each_field_in_every_writers_version():
     ]
 
 
+def test_a_value_that_becomes_atomic_loses_what_a_second_writer_has_in_it():
+    atomic = version("v1", a=TEXT)
+    atomic["schema"]["openAPIV3Schema"]["properties"]["spec"]["x-kubernetes-map-type"] = "atomic"
+    crds = definition(version("v1", a=TEXT)), definition(atomic)
+    assert weights(*crds, v1=live(writer("size"), writer("a"), size=1, a="x")) == ["HARM"]
+    assert not effects(*crds, v1=live(writer("size", "a"), size=1, a="x"))
+
+
 def test_a_webhook_that_only_changes_a_value_is_needed_too():
     versions = version("v1"), version("v1beta1")
     entry = writer("size", version="v1beta1")

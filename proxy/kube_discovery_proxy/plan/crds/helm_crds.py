@@ -101,7 +101,7 @@ class _Chart:
         remedy = ApplyChartCrds(chart.path)
         if not self._releases:
             text = "Helm never upgrades a chart's crds/. If you install with Helm, first run:"
-            return Note(text, remedy=remedy)
+            return Note(text, remedies=(remedy,), installs=True)
         return Finding(
             api=crd.kind(crd.storage),
             status=Problem.PRUNED,

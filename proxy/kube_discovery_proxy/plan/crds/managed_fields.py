@@ -66,10 +66,18 @@ async def _of_crd(inventory: Inventory, crd: Crd) -> AsyncIterator[Finding]:
                 step=Step.MIGRATE,
                 action=f"Repair the managedFields of {crd.name}",
                 message=f"{found.message} {consequence}".strip(),
-                advice=_WRITERS_FIRST,
+                advice=_WRITERS_FIRST if _may_still_write(inventory, crd, version) else "",
                 remedies=versions.remedies(inventory.applications.holders_of(crd.name)),
                 places=tuple(Place(object=name, last_writer=by) for name, by in writers.items()),
             )
+
+
+def _may_still_write(inventory: Inventory, crd: Crd, version: str) -> bool:
+    """Tell whether a version may be in use, which only applications in another can rule out."""
+    used = {
+        kind.version for kind in inventory.applications.kinds if kind.group_kind == crd.group_kind
+    }
+    return version in used or not used
 
 
 async def _writers(inventory: Inventory, crd: Crd, listed_in: str) -> dict[str, _Writers]:

@@ -38,9 +38,10 @@ def _follow(journey: Journey) -> Iterator[Effect]:
     for version in journey.written:
         yield from writing.applied_again(journey, version)
     for writer in journey.writers:
-        if writer.version in journey.coming.crd.served:
+        if writer.version in journey.coming.crd.served and writer.version in journey.passage.old:
             yield from writing.through_subresource(journey, writer)
             yield from writing.beside_others(journey, writer)
+            yield from writing.replacing_others(journey, writer)
 
 
 def _read_as_stored(journey: Journey) -> Iterator[Effect]:

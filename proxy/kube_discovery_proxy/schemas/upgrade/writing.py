@@ -48,7 +48,7 @@ def beside_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
     own = writer.version
     others = {other.version for other in journey.writers} & new.keys() & old.keys() - {own}
     item = journey.shown(own)
-    if not (writer.applies and others and item and own in old) or journey.coming.crd.has_webhook:
+    if not (writer.applies and others and item) or journey.coming.crd.has_webhook:
         return
     before = journey.judge(old[own], item).value
     after = journey.judge(new[own], journey.read_back(item, own)).value
@@ -64,6 +64,20 @@ def beside_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
             if flaw.keyword in (LOST, "type"):
                 words = f"{flaw.words}, so a server-side apply in {own} fails"
                 yield Effect(version, flaw._replace(words=words), Weight.HARM)
+
+
+def replacing_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
+    """Find a value that comes to be atomic, so that one apply takes out the others' parts of it."""
+    item = journey.shown(writer.version)
+    if not (writer.applies and item) or len(journey.writers) < 2:
+        return
+    for path in sorted(journey.authors_of(item).shared(writer), key=str):
+        value = authors.at(item, path)
+        before = journey.passage.old[writer.version].root.at(path)
+        after = journey.passage.new[writer.version].root.at(path)
+        if after and after.is_atomic(value) and not (before and before.is_atomic(value)):
+            words = "becomes atomic, so an apply takes out what other writers have set in it"
+            yield Effect(writer.version, Flaw(path, LOST, words), Weight.HARM)
 
 
 def _has_a_manifest(journey: Journey, version: str) -> bool:
