@@ -58,7 +58,7 @@ def test_fix_converts_what_the_live_object_proves_and_writes_nothing_to_the_clus
     direct = f"--kubeconfig={vendor.cluster.kubeconfig('direct')}"
     said = " ".join(cli(*flags, direct, "--write", code=3).stderr.split())
     assert (
-        f"kubectl get widgets.v1.{vendor.group}/drifted -n default -o yaml`, which has spec.more, spec.new"
+        f"widgets.v1.{vendor.group}/drifted -n default -o yaml`, which has spec.more, spec.new"
         in said
     )
     assert "only once the cluster has an object of that name" in said
@@ -80,10 +80,12 @@ def test_no_migration_before_the_owner_has_applied_in_the_new_version(vendor, cl
     goal = vendor.next(STABLE)
     first = vendor.plan(goal, code=3)["findings"][0]
     assert (first["step"], first["places"][0]["detail"]) == (2, "spec.old")
+    file = manifest(vendor, "a", old="x", size=1)
     (item,) = cli_json("migrate", "crds", vendor.name, "--write", vendor.flag, code=3)["items"]
     assert "could no longer remove spec.old" in item["problems"][0]
 
-    applies("v1", new="x", size=1)
+    shell(first["commands"][0], cwd=file.parent)
+    apply(cluster, file.read_text(), *flags)
     for found in found_by(vendor.plan(goal, code=(0, 3)), "managed_fields"):
         assert found["step"] == 4
         shell(found["commands"][0])

@@ -13,6 +13,7 @@ from kube_discovery_proxy.manifests.edits import Move
         ({"a": 1}, {"b": True}, 0),
         ({"keySize": 2048, "x": [1]}, {"key": {"size": 2048, "new": {}}, "y": [1]}, 2),
         ({"l": [{"a": 1}, {"a": 1}]}, {"l": [{"b": 1}, {"b": 1}]}, 2),
+        ({"keyAlgorithm": "rsa"}, {"algorithm": "RSA"}, 1),
         ({"l": [1]}, {"l": [1, 2]}, 0),
     ],
 )

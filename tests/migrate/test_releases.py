@@ -79,3 +79,25 @@ async def test_the_object_of_another_release_is_not_annotated(cluster):
     cluster.objects[INGRESS]["metadata"]["annotations"] = dict(theirs)
     await cluster.cli("migrate", "releases", "--write")
     assert cluster.objects[INGRESS]["metadata"]["annotations"] == theirs
+
+
+async def test_each_record_is_read_by_its_name_and_so_is_one_that_helm_adds(cluster):
+    def upgrade(exchange):
+        if "dryRun" not in exchange.target and exchange.path.endswith(".v1"):
+            cluster.add_release("web", 3, OLD_INGRESS)
+
+    cluster.before_write = upgrade
+    await cluster.cli("migrate", "releases", "--write")
+    assert state(cluster) == ([True, True, True], True)
+    lists = [r.target for r in cluster.requests if r.path.endswith("default/secrets")]
+    assert lists
+    assert all("fieldSelector=metadata.name" in target for target in lists)
+
+
+@pytest.mark.parametrize(("version", "code"), [("4.0.0", 3), ("4.1.0", 3), ("4.1.1", 0)])
+async def test_a_helm_that_deletes_on_any_change_of_version_stops_it(cluster, version, code):
+    helm = cluster.folder / "helm"
+    helm.write_text(f"#!/bin/sh\necho v{version}+g1")
+    helm.chmod(0o700)
+    await cluster.cli("migrate", "releases", "--write", env={"PATH": cluster.folder}, code=code)
+    assert bool(cluster.writes()) is not bool(code)

@@ -20,15 +20,16 @@ def edits_between(old: Any, new: Any) -> list[Edit]:
 
 
 def _placed(edit: Set, gone: dict[Path, Any]) -> Iterator[Edit]:
-    """Fill a place from what is gone, where that has the same value, and in the same list item."""
+    """Fill a place from what is gone, in the same list item, with the same value in any case."""
     same = (
         path
         for path, value in gone.items()
-        if repr(value) == repr(edit.value) and _indexes(path) == _indexes(edit.path)
+        if repr(value).lower() == repr(edit.value).lower() and _indexes(path) == _indexes(edit.path)
     )
     if source := next(same, None):
-        del gone[source]
         yield Move(edit.path, source)
+        if gone.pop(source) != edit.value:
+            yield edit
     elif isinstance(edit.value, dict) and edit.value:
         for key, value in edit.value.items():
             yield from _placed(Set((*edit.path, key), value), gone)

@@ -7,6 +7,7 @@ from functools import partial
 
 from kube_discovery_proxy.apis.crds import Crd
 from kube_discovery_proxy.findings.finding import Evidence, Finding, Place, Step
+from kube_discovery_proxy.findings.remedies import Fix
 from kube_discovery_proxy.findings.versions import Versions
 from kube_discovery_proxy.inventory import renamed_fields
 from kube_discovery_proxy.inventory.cluster import Inventory
@@ -33,6 +34,8 @@ async def _of_crd(inventory: Inventory, crd: Crd) -> AsyncIterator[Finding]:
     async for owner in owners:
         place = Place(object=owner.title, last_writer=owner.manager, detail=owner.fields)
         places[owner.version].append(place)
+    # The finding of an application that has the old version gives this command itself.
+    fix = Fix(None, (crd.name,), needs_cluster=True)
     for version, own in sorted(places.items()):
         if found := versions.ending(version):
             yield replace(
@@ -42,5 +45,6 @@ async def _of_crd(inventory: Inventory, crd: Crd) -> AsyncIterator[Finding]:
                 message=f"The last apply of {count(len(own), 'object')} has fields that "
                 f"{new.version} names otherwise. After a migration, Git could not remove those.",
                 advice=renamed_fields.advice(new.version),
+                remedies=() if found.api in inventory.applications.places else (fix,),
                 places=tuple(own),
             )
