@@ -16,7 +16,7 @@ from tests.support.clients import cli, cli_json, shell
 from tests.support.manifests import CRDS, application, apply, backdate, crd, create, install
 from tests.support.meddling import killed_at, meddling
 from tests.support.planning import found_by
-from tests.support.webhook import Webhook, widget
+from tests.support.webhook import Webhook, renaming, widget
 
 GROUPS = (f"g{number}.test" for number in count())
 
@@ -174,14 +174,12 @@ def test_a_field_that_would_be_erased_stops_it_until_that_is_allowed(cluster, wi
 
 
 def test_a_field_that_a_webhook_renames_is_no_loss(cluster, widgets):
-    def rename(item):
-        old, new = ("old", "new") if item["apiVersion"].endswith("v1") else ("new", "old")
-        item["spec"] = {new if key == old else key: value for key, value in item["spec"].items()}
-
-    with Webhook(cluster, widgets.group, rename) as webhook:
+    with Webhook(cluster, widgets.group, renaming("old", "new")) as webhook:
         webhook.install()
         widgets.make(installed=True)
-        assert "renames a field" in widgets.migrate("--write")["warnings"][0]
+        assert "could no longer remove spec.old" in widgets.migrate(code=3)["problems"][0]
+        widgets.apply("w0", "v1", "first", size=1, new="kept")
+        assert widgets.migrate("--write")["state"] == "migrated"
         assert widgets.specs()["w0"] == {"size": 1, "new": "kept"}
 
 

@@ -113,6 +113,7 @@ def test_what_a_file_may_have_a_live_object_may_not(fields):
         ("type: object, properties: {b: {nullable: true}}", "!has(self.b)", {"b": None}, None),
         ("type: object, properties: {b: {default: 1}}", "self.b == 1", {}, None),
         ("type: string, format: duration", "self > duration('1h')", "2 days", None),
+        ("type: string, format: date-time", "self == self", "2024-01-01t00:00:00z", "unsure"),
         ("type: string", "self == oldSelf", "a", None),
         ("type: string", "self != 'oldSelf'", "oldSelf", "rule"),
         ("type: integer", "self > oldSelf", 1, "transition"),

@@ -122,8 +122,11 @@ def _formatted(text: str, name: str) -> Any:
         return base64.urlsafe_b64decode(text)
     if engine and name == "duration" and formats.fits(name, text):
         return engine.duration(formats.seconds(text))
-    # The format allows a small t or z, on which the apiserver's rules then fail.
-    if engine and name in ("date", "date-time") and text == text.upper():
+    if name == "date-time" and text != text.upper():
+        # The format allows a small t or z, but a rule that touches it fails. No rule can be
+        # evaluated on a value that has this, so each is a doubt.
+        return NotImplemented
+    if engine and name in ("date", "date-time"):
         time = datetime.fromisoformat(text)
         return engine.timestamp(time if time.tzinfo else time.replace(tzinfo=UTC))
     return text

@@ -91,6 +91,11 @@ def test_a_server_side_apply_needs_each_field_in_every_writers_version():
     assert effects(now, coming, v1=both) == [
         ("HARM", "spec.a is not in the schema, so a server-side apply in v1 fails")
     ]
+    crds = (
+        definition(version("v1", **more), version("v1beta1"), **WEBHOOK)
+        for more in ({}, {"a": DEFAULTED})
+    )
+    assert weights(*crds, v1=both, v1beta1=both) == ["DOUBT"]
 
 
 def test_a_value_that_becomes_atomic_loses_what_a_second_writer_has_in_it():

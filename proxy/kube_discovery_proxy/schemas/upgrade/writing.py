@@ -48,7 +48,10 @@ def beside_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
     own = writer.version
     others = {other.version for other in journey.writers} & new.keys() & old.keys() - {own}
     item = journey.shown(own)
-    if not (writer.applies and others and item) or journey.coming.crd.has_webhook:
+    if not (writer.applies and others and item):
+        return
+    if journey.coming.crd.has_webhook:
+        yield from _new_defaults_to_convert(journey, own, item, others)
         return
     before = journey.judge(old[own], item).value
     after = journey.judge(new[own], journey.read_back(item, own)).value
@@ -64,6 +67,22 @@ def beside_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
             if flaw.keyword in (LOST, "type"):
                 words = f"{flaw.words}, so a server-side apply in {own} fails"
                 yield Effect(version, flaw._replace(words=words), Weight.HARM)
+
+
+def _new_defaults_to_convert(
+    journey: Journey, own: str, item: Json, others: set[str]
+) -> Iterator[Effect]:
+    """Doubt each default that comes to be stored, and that a webhook may pass on unconverted."""
+    passage = journey.passage
+    was_stored = own == journey.now.crd.storage
+    known = journey.judge(passage.old[own], item).defaults if was_stored else {}
+    added = journey.judge(passage.new[own], item).defaults.keys() - known.keys()
+    for path in sorted(added, key=str):
+        is_stored = passage.new[journey.storage].root.at(path) is not None
+        for version in sorted(others):
+            if is_stored and passage.new[version].root.at(path) is None:
+                words = f"is a new default that {version} lacks, so a server-side apply may fail"
+                yield journey.doubt(words, path)
 
 
 def replacing_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
