@@ -193,3 +193,28 @@ async def test_when_the_storage_version_moves(cluster, spec, is_synced, flags, s
     await migrate(cluster, "--store=v1", *flags, code=(0, 3))
     assert [v["name"] for v in definition(cluster)["spec"]["versions"] if v["storage"]] == [storage]
     assert bool(list(cluster.folder.glob("state/**/*.json"))) == ("--allow-field-loss" in flags)
+
+
+async def test_an_object_that_the_storage_version_refuses_stops_it(cluster):
+    has_topic(cluster, {"a": TEXT}, {"a": TEXT | {"enum": ["y"]}}, {"a": "x"})
+    item = await migrate(cluster, "--write", code=3)
+    assert ("spec.a must be y" in item["problems"][0], cluster.writes()) == (True, [])
+
+
+def has_dependent(cluster):
+    owner = {"apiVersion": "queue.test/v1beta1", "kind": "Topic", "name": "a", "uid": "1"}
+    metadata = {"name": "owned", "namespace": "default", "ownerReferences": [owner]}
+    cluster.put("", "configmaps", {"metadata": metadata})
+
+
+@pytest.mark.parametrize("refusing", ["/configmaps/owned", "/topics/a", "/status"])
+@pytest.mark.parametrize("flags", [[], ["--store=v1"]])
+async def test_whatever_would_be_refused_is_found_before_the_first_write(cluster, refusing, flags):
+    names = ["v1beta1", "v1"] if flags else ["v1", "v1beta1"]
+    cluster.install("queue.test", "Topic", *map(version, names), stored=[] if flags else names[1:])
+    cluster.add("queue.test/v1beta1/Topic", "a", WRITER, spec={"size": 1})
+    has_dependent(cluster)
+    cluster.before_write = lambda exchange: exchange.path.endswith(refusing) and (403, {})
+    for write in ([], ["--write"]):
+        assert (await migrate(cluster, *flags, *write, code=3))["state"] == "refused"
+    assert cluster.writes() == []

@@ -1,5 +1,6 @@
 """The rules of `migrate releases`. tests/e2e has its promises, with real Helm."""
 
+import json
 from copy import deepcopy
 
 import pytest
@@ -101,3 +102,11 @@ async def test_a_helm_that_deletes_on_any_change_of_version_stops_it(cluster, ve
     helm.chmod(0o700)
     await cluster.cli("migrate", "releases", "--write", env={"PATH": cluster.folder}, code=code)
     assert bool(cluster.writes()) is not bool(code)
+
+
+async def test_a_backup_can_replace_only_the_record_that_the_run_has_left(cluster):
+    await cluster.cli("migrate", "releases", "--write")
+    for file in cluster.folder.glob("state/backups/**/*.json"):
+        saved = json.loads(file.read_text())["metadata"]
+        live = cluster.objects["", "secrets", "default", saved["name"]]["metadata"]
+        assert saved["resourceVersion"] == live["resourceVersion"]

@@ -390,3 +390,20 @@ async def test_a_crd_waits_for_objects_that_the_same_sync_prunes(rig):
     await rig.start()
     assert await delete(rig, CRD) == 200
     assert len(rig.upstream.seen(WIDGETS)) == 20
+
+
+@pytest.mark.parametrize(("server", "status"), [(None, 200), ("https://elsewhere", 403)])
+async def test_only_an_application_on_this_cluster_can_let_a_crd_go(rig, server, status):
+    has_crd(rig, {})
+    allowing = guarded.allowing("CustomResourceDefinition/widgets.ex.io")
+    destination = server and {"server": server}
+    has_owner(rig, owner(guarded.CRD, metadata=allowing, destination=destination))
+    await rig.start()
+    assert await delete(rig, CRD) == status
+
+
+async def test_no_other_verb_is_guarded(rig):
+    has_crd(rig, {})
+    await rig.start()
+    assert (await rig.call("PATCH", CRD, ARGO_CD)).status == 200
+    assert not rig.upstream.seen(WIDGETS)
