@@ -402,8 +402,9 @@ async def test_only_an_application_on_this_cluster_can_let_a_crd_go(rig, server,
     assert await delete(rig, CRD) == status
 
 
-async def test_no_other_verb_is_guarded(rig):
-    has_crd(rig, {})
+async def test_the_core_group_has_one_version_and_so_is_not_read(rig):
+    path = "/api/v1/namespaces/default/configmaps/a"
+    rig.upstream.answers(path, 200, {"metadata": written()})
     await rig.start()
-    assert (await rig.call("PATCH", CRD, ARGO_CD)).status == 200
-    assert not rig.upstream.seen(WIDGETS)
+    assert await delete(rig, path) == 200
+    assert [request.method for request in rig.upstream.seen(path)] == ["DELETE"]
