@@ -27,7 +27,7 @@ repair are the other, and neither imports the other.
     policy                the policy file, verdicts, filtered discovery
     gitops                applications, destinations, cluster Secrets, the guard's rules
     convert               one registry of converters, Kubernetes' and vendors' alike
-    schemas               what the apiserver would make of an object
+    schemas               what the apiserver would make of an object, and what an upgrade does
     manifests             text, the objects in it, and edits to it
     kube                  credentials, transport, and list, get, update and watch
     apis                  names, releases, the tables, and whether an API is removed
