@@ -36,3 +36,8 @@ def test_what_the_apiserver_does_not_store_makes_no_difference():
     wordy = crd("ex.io", "Widget", version("v1", a=field) | {"additionalPrinterColumns": []})
     assert Definition.of(plain).is_like(Definition.of(wordy))
     assert "minimum" in repr(Definition.of(plain).schemas)
+
+
+def test_labels_that_are_a_list_are_named():
+    with pytest.raises(MalformedError, match=r"metadata\.labels must be a mapping"):
+        Definition.of(crd("ex.io", "Widget", "v1") | {"metadata": {"labels": ["a"]}})

@@ -70,6 +70,16 @@ def test_fix_converts_what_the_live_object_proves_and_writes_nothing_to_the_clus
     assert all("dryRun=All" in event["requestURI"] for event in writes)
 
 
+def test_an_owner_that_is_gone_for_good_can_be_taken_out(vendor, cluster):
+    vendor.apply("a", "v1beta1", "gone", old="x")
+    vendor.apply("a", "v1", "present", new="x")
+    cli("migrate", "crds", vendor.name, vendor.flag, code=3)
+    gone = {"op": "test", "path": "/metadata/managedFields/0/manager", "value": "gone"}
+    patch = json.dumps([gone, {"op": "remove", "path": "/metadata/managedFields/0"}])
+    cluster.kubectl("patch", f"{vendor.name}/a", "--type=json", f"--patch={patch}")
+    cli("migrate", "crds", vendor.name, "--write", vendor.flag)
+
+
 @pytest.mark.parametrize("flags", [["--server-side"], []])
 def test_no_migration_before_the_owner_has_applied_in_the_new_version(vendor, cluster, flags):
     def applies(name, **spec):

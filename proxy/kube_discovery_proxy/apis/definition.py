@@ -51,6 +51,7 @@ class Definition:
     @classmethod
     def of(cls, document: Any, origin: str = "") -> Self:
         """Read a CRD of apiextensions.k8s.io/v1, or raise `MalformedError`."""
+        keywords.METADATA.read(document.get("metadata") or {}, "metadata")
         schemas, settings = _Reading().spec(document.get("spec"))
         try:
             crd = msgspec.convert({key: part for key, part in document.items() if part}, Crd)

@@ -61,6 +61,7 @@ class Keywords:
         return {keyword: value for keyword, value in part.items() if keyword not in self.judged}
 
 
+METADATA = Keywords({"name": _TEXT, "labels": _MAPPING, "annotations": _MAPPING})
 SPEC = Keywords(
     {
         "group": _TEXT,
