@@ -74,9 +74,10 @@ def test_an_owner_that_is_gone_for_good_can_be_taken_out(vendor, cluster):
     vendor.apply("a", "v1beta1", "gone", old="x")
     vendor.apply("a", "v1", "present", new="x")
     cli("migrate", "crds", vendor.name, vendor.flag, code=3)
-    gone = {"op": "test", "path": "/metadata/managedFields/0/manager", "value": "gone"}
-    patch = json.dumps([gone, {"op": "remove", "path": "/metadata/managedFields/0"}])
-    cluster.kubectl("patch", f"{vendor.name}/a", "--type=json", f"--patch={patch}")
+    live = cluster.kubectl("get", f"{vendor.name}/a", "--show-managed-fields", "-ojson").stdout
+    entries = [e for e in json.loads(live)["metadata"]["managedFields"] if e["manager"] != "gone"]
+    patch = json.dumps({"metadata": {"managedFields": entries}})
+    cluster.kubectl("patch", f"{vendor.name}/a", "--type=merge", f"--patch={patch}")
     cli("migrate", "crds", vendor.name, "--write", vendor.flag)
 
 

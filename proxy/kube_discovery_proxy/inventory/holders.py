@@ -36,9 +36,11 @@ class Holders:
 
     def _with_those_above(self, key: _Key) -> Holder:
         chain = [key]
+        parent = self._parent_of(key)
         # A root often has itself among its objects.
-        while (parent := self._parent_of(chain[0])) and parent not in chain:
+        while parent and parent not in chain:
             chain.insert(0, parent)
+            parent = self._parent_of(parent)
         return replace(self._known[key], above=tuple(self._known[other] for other in chain[:-1]))
 
     def _parent_of(self, key: _Key) -> _Key | None:

@@ -119,6 +119,8 @@ class Authors:
             is_inside = any(owned.get(path[:end]) for end in range(len(path)))
             if writer.applies and path in owned:
                 sources.append(Source.SET)
+            elif writer.applies and at(self._item, path) == [] and f"f:{path[0]}" in writer.fields:
+                sources.append(Source.EITHER)  # an apply does not come to own an empty keyed list
             elif (is_inside or path in owned) and not writer.keeps_a_copy:
                 sources.append(Source.DEFAULT if writer.subresource else self._unrecorded(path))
         return max(sources, default=Source.DEFAULT)

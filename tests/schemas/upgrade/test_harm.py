@@ -68,6 +68,12 @@ def test_a_default_matters_by_whether_a_manifest_sets_it(item, if_dropped, if_re
     assert weights(now, definition(version("v1", ["a"], a=TEXT)), v1=item) == if_required
 
 
+def test_an_empty_list_that_an_apply_may_have_sent_is_a_doubt():
+    empty = {"type": "array", "x-kubernetes-list-type": "set", "items": TEXT, "default": []}
+    crds = definition(version("v1", a=empty)), definition(version("v1"))
+    assert weights(*crds, v1=live(writer("size"), size=1, a=[])) == ["DOUBT"]
+
+
 def test_a_field_that_only_a_later_writer_sets_is_missing_when_the_object_is_made_anew():
     item = live(writer("size", "b", time="1"), writer("a", time="2"), size=1, a="x", b="y")
     now = definition(version("v1", a=TEXT, b=TEXT))

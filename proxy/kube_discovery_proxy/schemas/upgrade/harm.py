@@ -30,9 +30,11 @@ def _follow(journey: Journey) -> Iterator[Effect]:
         yield journey.doubt(f"has a CRD whose {place} is not understood")
     if journey.coming.crd.has_webhook:
         yield from conversion.with_the_next_webhook(journey)
-    elif journey.now.crd.has_webhook and (lost := list(conversion.without_the_webhook(journey))):
-        yield from lost
-        return
+    elif journey.now.crd.has_webhook:
+        lost = list(conversion.without_the_webhook(journey))
+        if lost:
+            yield from lost
+            return
     yield from _read_as_stored(journey)
     yield from _stored_anew(journey)
     for version in journey.written:
@@ -49,7 +51,8 @@ def _read_as_stored(journey: Journey) -> Iterator[Effect]:
     # Nothing tells which of several versions that is.
     most = Weight.HARM if len(journey.passage.stored) == 1 else Weight.DOUBT
     for version in journey.stored:
-        if version != journey.storage and (view := journey.views.get(version)):
+        view = journey.views.get(version)
+        if view and version != journey.storage:
             for flaw in journey.judge(journey.passage.new[version], view).flaws:
                 if flaw.keyword == LOST:
                     yield from journey.loss(version, flaw, view, most)

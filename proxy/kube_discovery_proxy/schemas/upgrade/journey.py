@@ -42,7 +42,8 @@ class Journey:
     def read_back(self, item: Json, version: str) -> Json:
         """Give a form of the object as its storage will have pruned and defaulted it."""
         if not self.coming.crd.has_webhook:
-            for stored in dict.fromkeys([*self.stored[:1], self.storage]):
+            present = next(iter(self.stored), self.storage)
+            for stored in dict.fromkeys([present, self.storage]):
                 if stored != version:
                     item = self.judge(self.passage.new[stored], item).value
         return item
