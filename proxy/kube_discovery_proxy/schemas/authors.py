@@ -113,8 +113,8 @@ class Authors:
         if at(self._last_applied, path) is not ABSENT:
             return Source.SET
         if not self._owned:
-            return Source.DEFAULT if self._last_applied else self._unrecorded(path)
-        sources = [self._unrecorded(path)] if self._may_be_renamed(path) else []
+            return Source.DEFAULT if self._last_applied else self._unrecorded
+        sources = [self._unrecorded] if self._may_be_renamed(path) else []
         for writer, owned in self._owned:
             is_inside = any(owned.get(path[:end]) for end in range(len(path)))
             if writer.applies and path in owned:
@@ -122,13 +122,14 @@ class Authors:
             elif writer.applies and at(self._item, path) == [] and f"f:{path[0]}" in writer.fields:
                 sources.append(Source.EITHER)  # an apply does not come to own an empty keyed list
             elif (is_inside or path in owned) and not writer.keeps_a_copy:
-                sources.append(Source.DEFAULT if writer.subresource else self._unrecorded(path))
+                sources.append(self._unrecorded)
         return max(sources, default=Source.DEFAULT)
 
-    def _unrecorded(self, path: Path) -> Source:
-        """Judge a default that may have been sent. What a controller makes has no manifest."""
+    @property
+    def _unrecorded(self) -> Source:
+        """The source of a default that may have been sent. A controller uses no manifest."""
         owners = self._item["metadata"].get("ownerReferences") or ()
-        is_controllers = path[0] == "status" or any(owner.get("controller") for owner in owners)
+        is_controllers = any(owner.get("controller") for owner in owners)
         return Source.DEFAULT if is_controllers else Source.EITHER
 
     def _may_be_renamed(self, path: Path) -> bool:

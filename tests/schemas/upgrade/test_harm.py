@@ -59,6 +59,7 @@ def applied_by_a_client(**spec):
         (applied_by_a_client(size=1, a="d"), ["HARM"], []),
         (applied_by_a_client(size=1), [], ["HARM"]),
         (live(writer("a", "size", operation="Update"), size=1, a="d"), ["DOUBT"], ["DOUBT"]),
+        (live(size=1, a="d", metadata={"ownerReferences": [{"controller": True}]}), [], ["HARM"]),
         (live(size=1, a="d"), ["DOUBT"], ["DOUBT"]),
     ],
 )
