@@ -5,7 +5,7 @@ import re
 
 from tests.support.argo import CONTROLLER, Calls, service_account
 from tests.support.clients import SHIPPED
-from tests.support.manifests import CRDS, config_map, crd, create, custom, install
+from tests.support.manifests import CRDS, config_map, crd, create, custom
 from tests.support.meddling import failing_reads
 
 
@@ -19,12 +19,18 @@ class Vendor:
         self.things = f"/apis/{self.group}/v1/namespaces/default/things"
         self.crd = crd(self.group, "Thing", "v1")
         self.crd["metadata"] |= {"namespace": "default", "annotations": annotations}
-        # Argo CD fails a sync in which a new CRD is slow to be established.
-        install(argo.sandbox, self.group, "Thing", "v1")
         argo.push({f"{name}/crd.json": self.crd, f"{name}/map.json": config_map(name)})
         argo.add(name, cascade=True, retries=retries)
 
     def make_by_hand(self):
+        def phase():
+            return self.argo.status(self.name).get("operationState", {}).get("phase")
+
+        # Argo CD fails a sync in which a new CRD is slow to be established, as on a busy machine.
+        self.argo.until(lambda: phase() in ("Succeeded", "Failed"))
+        for _ in range(10):
+            if phase() == "Failed":
+                self.argo.sync_by_hand(self.name)
         self.argo.sync(self.name)
         self.argo.until(lambda: self.argo.sandbox.request("GET", self.things)[0] == 200)
         create(self.argo.sandbox, self.things, custom(f"{self.group}/v1/Thing", "a"))

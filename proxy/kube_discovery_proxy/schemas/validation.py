@@ -79,10 +79,10 @@ class Schema:
                     yield (*path, step)
                 yield from self._at_defaults(item, inner, (*path, step))
 
-    def of_default(self, node: Node) -> Judged:
+    def of_default(self, node: Node, path: Path = ("default",)) -> Judged:
         """Judge a node's default, which gets the defaults of its own fields too."""
         judged = Judged()
-        judged.value = self._stored(node.raw["default"], node, ("",), judged, keeps=False)
+        judged.value = self._stored(node.raw["default"], node, path, judged, keeps=False)
         return judged
 
     def _stored(self, value: Any, node: Node, path: Path, judged: Judged, *, keeps: bool) -> Any:
@@ -123,7 +123,10 @@ class Schema:
         for key, inner in node.defaulted.items():
             if key not in result and not (is_resource and key in _OWN_FIELDS):
                 place = (*path, key)
-                result[key] = judged.defaults[place] = self.of_default(inner).value
+                default = self.of_default(inner, place)
+                result[key] = judged.defaults[place] = default.value
+                # The apiserver takes a CRD whose default has an item twice, but no such object.
+                judged.flaws += (flaw for flaw in default.flaws if flaw.keyword == "unique")
         if is_resource:
             judged.flaws += _of_resource(value, node, path)
         return result

@@ -75,6 +75,27 @@ def test_an_empty_list_that_an_apply_may_have_sent_is_a_doubt():
     assert weights(*crds, v1=live(writer("size"), size=1, a=[])) == ["DOUBT"]
 
 
+def test_a_default_that_has_an_item_twice_stops_a_create():
+    twice = {"type": "array", "items": TEXT, "default": ["x", "x"]}
+    fields = twice, twice | {"x-kubernetes-list-type": "set"}
+    crds = (definition(version("v1", a=field)) for field in fields)
+    assert weights(*crds, v1=live(writer("size"), size=1, a=["x", "x"])) == ["HARM"]
+
+
+def test_a_status_that_is_applied_without_what_was_a_default_is_a_doubt():
+    def with_status(**status):
+        entry = version("v1") | {"subresources": {"status": {}}}
+        entry["schema"]["openAPIV3Schema"]["properties"]["status"] = {"type": "object", **status}
+        return definition(entry)
+
+    crds = (
+        with_status(properties={"a": DEFAULTED}),
+        with_status(properties={"a": TEXT}, required=["a"]),
+    )
+    entry = writer(subresource="status") | {"fieldsV1": {"f:status": {}}}
+    assert weights(*crds, v1=live(entry) | {"status": {"a": "d"}}) == ["DOUBT"]
+
+
 def test_a_field_that_only_a_later_writer_sets_is_missing_when_the_object_is_made_anew():
     item = live(writer("size", "b", time="1"), writer("a", time="2"), size=1, a="x", b="y")
     now = definition(version("v1", a=TEXT, b=TEXT))

@@ -39,6 +39,26 @@ def through_subresource(journey: Journey, writer: Writer) -> Iterator[Effect]:
     if writer.subresource in before.keys() - after.keys():
         words = f"is written through the subresource {writer.subresource}, which goes"
         yield Effect(writer.version, Flaw((), "subresource", words), Weight.HARM)
+    elif writer.subresource == "status" and writer.applies:
+        yield from _status_applied_again(journey, writer.version)
+
+
+def _status_applied_again(journey: Journey, version: str) -> Iterator[Effect]:
+    """Doubt a status that passes only with a default which it may no longer get."""
+    item = journey.shown(version)
+    if not item:
+        return
+    schema = journey.passage.new[version]
+    live = journey.judge(schema, item)
+    for forms in journey.authors_of(item).manifests(item):
+        for form in forms:
+            before = journey.judge(journey.passage.old[version], form)
+            after = journey.judge(schema, form)
+            for flaw in after.beyond(before):
+                if flaw.path and flaw.path[0] == "status" and flaw not in live.flaws:
+                    yield Effect(
+                        version, flaw._replace(words=flaw.words + _IF_LEFT_OUT), Weight.DOUBT
+                    )
 
 
 def beside_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
