@@ -55,12 +55,12 @@ def test_a_crd_that_leaves_git_stays_and_each_way_out_works(argo, serve):
         argo.until(lambda: not control.has_object())
 
     proxy = serve(cluster, SHIPPED, kubeconfig=service_account(cluster))
-    calls = Calls(cluster, CONTROLLER)
     with argo.controller(proxy.kubeconfig):
         vendors = [Vendor(argo, name) for name in ("back", "annotated", "chosen")]
         hook = Vendor(argo, "hook", **{"argocd.argoproj.io/hook": "PreSync"})
         for vendor in (*vendors, hook):
             vendor.make_by_hand()
+        calls = Calls(cluster, CONTROLLER)  # from now on, each CRD has an object
         for vendor in vendors:
             vendor.drop_crd()
         advice = [argo.refusal(vendor.name) for vendor in vendors]
