@@ -146,7 +146,7 @@ class Authors:
         owners = [
             (writer, owned) for writer, owned in self._owned if owned and not writer.subresource
         ]
-        if len(owners) < 2 or self._elsewhere:
+        if len(owners) < 2:
             return
         everyones = {path for _, owned in owners for path in owned}
         for own in _makers(owners):

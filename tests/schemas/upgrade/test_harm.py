@@ -96,6 +96,15 @@ def test_a_status_that_is_applied_without_what_was_a_default_is_a_doubt():
     assert weights(*crds, v1=live(entry) | {"status": {"a": "d"}}) == ["DOUBT"]
 
 
+def test_with_a_webhook_too_the_maker_must_have_what_comes_to_be_required():
+    item = live(writer("size", "b"), writer("a", version="v1beta1"), size=1, a="x", b="y")
+    now, coming = (
+        definition(*(version(v, names, a=TEXT, b=TEXT) for v in ("v1", "v1beta1")), **WEBHOOK)
+        for names in ([], ["a"])
+    )
+    assert "HARM" in weights(now, coming, v1=item, v1beta1=dict(item))
+
+
 def test_a_field_that_only_a_later_writer_sets_is_missing_when_the_object_is_made_anew():
     item = live(writer("size", "b", time="1"), writer("a", time="2"), size=1, a="x", b="y")
     now = definition(version("v1", a=TEXT, b=TEXT))
