@@ -53,14 +53,15 @@ async def unapplied(
 
 def _applied(item: Json) -> Iterator[tuple[str, str, list[Path]]]:
     """Give each owner that applies, its version, and its fields that this form of it lacks."""
-    for writer in authors.writers(item):
+    writers = authors.writers(item)
+    for writer in writers:
         if writer.applies and not writer.subresource:
             yield writer.manager, writer.version, list(writer.missing_in(item))
     if manifest := authors.last_applied(item):
         version = str(manifest.get("apiVersion")).rpartition("/")[2]
         sent = (path for path, value in authors.leaves(manifest) if value is not None)
         paths = [path for path in sent if path[0] != "status" and authors.at(item, path) is ABSENT]
-        copying = (writer.manager for writer in authors.writers(item) if writer.keeps_a_copy)
+        copying = (writer.manager for writer in writers if writer.keeps_a_copy)
         # After a move to server-side apply, the annotation is only left over.
-        if not any(w.applies and w.version != version for w in authors.writers(item) if w.has_spec):
+        if not any(w.applies and w.version != version for w in writers if w.has_spec):
             yield next(copying, "a client-side apply"), version, paths

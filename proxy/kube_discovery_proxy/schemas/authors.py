@@ -263,10 +263,6 @@ def without(value: Any, paths: Collection[Path], path: Path = ()) -> Any:
         for step, item in steps(value)
         if (*path, step) not in paths
     }
-    return (
-        kept
-        if isinstance(value, dict)
-        else list(kept.values())
-        if isinstance(value, list)
-        else value
-    )
+    if isinstance(value, list):
+        return list(kept.values())
+    return kept if isinstance(value, dict) else value

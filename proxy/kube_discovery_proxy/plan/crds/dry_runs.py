@@ -11,12 +11,12 @@ from kube_discovery_proxy.apis.keywords import PRESERVE
 from kube_discovery_proxy.coverage import Gap, GapCause, Source
 from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Place, Problem, Step
 from kube_discovery_proxy.inventory.cluster import Inventory
-from kube_discovery_proxy.inventory.custom_objects import CRDS_AT_ONCE, crd_ref
+from kube_discovery_proxy.inventory.custom_objects import crd_ref
 from kube_discovery_proxy.kube import objects
 from kube_discovery_proxy.kube.lists import ApiError, ForbiddenError
 from kube_discovery_proxy.kube.objects import Json, Ref
+from kube_discovery_proxy.plan.crds import each_crd
 from kube_discovery_proxy.schemas.upgrade import refusals
-from kube_discovery_proxy.system.workers import for_each
 from kube_discovery_proxy.text import clip, some
 
 # A refusal can quote a whole schema.
@@ -35,14 +35,9 @@ _ANY_OBJECT = {"openAPIV3Schema": {"type": "object", PRESERVE: True}}
 
 async def check(inventory: Inventory) -> list[Evidence]:
     trying = _Trying(inventory)
-    targets = inventory.view.policy.upgrade.targets
-    found: dict[str, list[Evidence]] = {}
-
-    async def try_one(target: Definition) -> None:
-        found[target.crd.name] = [evidence async for evidence in trying.of(target)]
-
-    await for_each(targets, try_one, CRDS_AT_ONCE)
-    evidence = [item for name in sorted(found) for item in found[name]]
+    targets = {target.crd.name: target for target in inventory.view.policy.upgrade.targets}
+    crds = (target.crd for target in targets.values())
+    evidence = await each_crd.gather(crds, lambda crd: trying.of(targets[crd.name]), "to try it")
     if trying.untried:
         evidence.append(
             Note(

@@ -1,6 +1,7 @@
 """What happens when an object's writers apply it again, or make it anew."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from kube_discovery_proxy.schemas import authors
 from kube_discovery_proxy.schemas.authors import ABSENT, Writer
@@ -50,15 +51,11 @@ def _status_applied_again(journey: Journey, version: str) -> Iterator[Effect]:
         return
     schema = journey.passage.new[version]
     live = journey.judge(schema, item)
-    for forms in journey.authors_of(item).manifests(item):
-        for form in forms:
-            before = journey.judge(journey.passage.old[version], form)
-            after = journey.judge(schema, form)
-            for flaw in after.beyond(before):
-                if flaw.path and flaw.path[0] == "status" and flaw not in live.flaws:
-                    yield Effect(
-                        version, flaw._replace(words=flaw.words + _IF_LEFT_OUT), Weight.DOUBT
-                    )
+    for form in chain.from_iterable(journey.authors_of(item).manifests(item)):
+        before = journey.judge(journey.passage.old[version], form)
+        for flaw in journey.judge(schema, form).beyond(before):
+            if flaw.path and flaw.path[0] == "status" and flaw not in live.flaws:
+                yield Effect(version, flaw._replace(words=flaw.words + _IF_LEFT_OUT), Weight.DOUBT)
 
 
 def beside_others(journey: Journey, writer: Writer) -> Iterator[Effect]:
