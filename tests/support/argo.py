@@ -224,8 +224,13 @@ class ArgoCd:
         sync = {"revision": self.revision, "prune": prune, "resources": list(resources)}
         operation = {"initiatedBy": {"username": "a person"}, "sync": sync}
         self.change(name, {"operation": operation, "status": {"operationState": None}})
-        self.until(lambda: "operation" not in self.application(name), lambda: self._messages(name))
-        return self.status(name)["operationState"]["phase"]
+
+        def outcome():
+            # In one read: an automatic sync that follows at once clears the state.
+            application = self.application(name)
+            return "operation" not in application and application["status"].get("operationState")
+
+        return self.until(outcome, lambda: self._messages(name))["phase"]
 
     def refusal(self, name):
         """Wait until a sync has failed for the prune guard, and give what the UI shows."""
