@@ -11,6 +11,7 @@ import structlog
 
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
 from kube_discovery_proxy.system import loop
+from tests.support.clients import with_helm
 from tests.support.rig import Rig
 
 MIXES = ("h1-h1", "h1-h2", "h2-h1", "h2-h2")
@@ -56,6 +57,7 @@ def _no_real_cluster(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or f"{Path.home()}/.cache")
         patch.setenv("REAL_HOME", str(Path.home()))  # for pip's settings
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("PATH", with_helm()["PATH"])
         patch.setenv("COLUMNS", "80")
         patch.setenv("GOGC", "400")  # the Go programs live for seconds, so trade memory for CPU
         for name in list(os.environ):

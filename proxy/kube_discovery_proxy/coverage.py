@@ -40,7 +40,7 @@ class GapCause(StrEnum):
     PARTIAL = "partial"
 
 
-class Gap(msgspec.Struct, frozen=True):
+class Gap(msgspec.Struct, frozen=True, omit_defaults=True):
     """Something that was not read, and that could change the answer."""
 
     # One of `Source`, or the name of one of plan's sources.
@@ -48,10 +48,14 @@ class Gap(msgspec.Struct, frozen=True):
     cause: GapCause
     message: str
     remedy: str
+    # Set if it is about one cluster of a fleet, or about the applications of one project.
+    cluster: str = ""
+    project: str = ""
 
     @property
     def sentence(self) -> str:
-        return f"{self.message}{'' if self.message[-1] in '.?' else '.'} {self.remedy}"
+        where = f"{self.cluster}: " if self.cluster else ""
+        return f"{where}{self.message}{'' if self.message[-1] in '.?' else '.'} {self.remedy}"
 
 
 class Coverage(msgspec.Struct):
@@ -63,6 +67,8 @@ class Coverage(msgspec.Struct):
     ignored_objects: int = 0
     # What else was not read. It cannot change the answer.
     notes: list[str] = []
+    # How many charts and bases were not rendered, of those that are no gap.
+    not_rendered: int = 0
 
     def count(self, source: str, number: int = 1) -> None:
         self.read[source] = self.read.get(source, 0) + number

@@ -35,8 +35,13 @@ def count(number: int, noun: str) -> str:
 
 
 def without_passwords(text: str) -> str:
-    """Take the user and password out of any URL in a text."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    """Take the user, the password and the query out of any URL in a text. A `ref` stays."""
+
+    def ref_of(query: re.Match[str]) -> str:
+        ref = re.search(r"[?&](ref=[\w./+-]*)", query[0])
+        return f"?{ref[1]}" if ref else ""
+
+    return re.sub(r"\?[^\s,]+", ref_of, re.sub(r"(?<=://)[^/\s]*@", "", text))
 
 
 def sentence(text: object) -> str:

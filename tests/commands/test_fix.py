@@ -8,14 +8,23 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from kube_discovery_proxy.sandbox import binaries
-from tests.support.clients import PROXY, chart, cli, cli_json, helm_binary, run, with_helm
+from tests.support.clients import (
+    PROXY,
+    chart,
+    cli,
+    cli_json,
+    helm_binary,
+    kustomize_binary,
+    run,
+    with_helm,
+)
 from tests.support.manifests import NEW_INGRESS, OLD_INGRESS
 from tests.support.old_manifests import PODS, old
 
-FIX = ("fix", "-t1.25")
-SCAN = ("scan", "-t1.25")
 ALLOW = "--allow-group-change"
+PLAIN_FIX = ("fix", "-t1.25")
+FIX = (*PLAIN_FIX, ALLOW)
+SCAN = ("scan", "-t1.25")
 IGNORE = "# kube-discovery-proxy: ignore"
 PSP = "apiVersion: policy/v1beta1\nkind: PodSecurityPolicy\nmetadata: {name: p}\n"
 RULES = "spec: {rules: [{host: a, http: {paths: [{backend: {serviceName: a, servicePort: 80}}]}}]}"
@@ -90,9 +99,8 @@ def test_a_pipe_gets_all_of_its_text_back_and_a_refusal_its_place():
 
 
 def test_a_file_that_fails_stays_whole_and_no_link_leads_out(write):
-    write(
-        {"../out.yaml": OLD_INGRESS, "cut.yaml": f"{OLD_INGRESS}---\n[", "good.yaml": OLD_INGRESS}
-    )
+    write({"../out.yaml": OLD_INGRESS, "good.yaml": OLD_INGRESS})
+    write({"cut.yaml": f"{OLD_INGRESS}---\n[".replace("shop", "cut")})
     write({"shouting.yaml": OLD_INGRESS.replace("apiVersion", "APIVERSION")})
     Path("link.yaml").symlink_to("../out.yaml")
     before = contents()
@@ -138,7 +146,7 @@ def test_what_is_ignored_is_counted_and_left(write):
 
 
 def built(folder):
-    return run(binaries.program("kustomize", "kustomize==5.8.1"), "build", folder).stdout
+    return run(kustomize_binary(), "build", folder).stdout
 
 
 def operations(*steps):
@@ -260,7 +268,7 @@ def test_a_patch_of_fluxs_moves_with_its_object(write):
     flux = old("kustomize.toolkit.fluxcd.io/v1/Kustomization", "") | {"spec": MOVED["target"]}
     write({"flux.yaml": flux, "apps/i.yaml": INGRESS})
     assert "not among the paths" in said(cli(*FIX, "--write", "flux.yaml", code=3))
-    cli(*FIX, "--write", ALLOW, ".")
+    cli(*FIX, "--write", ".")
     target = yaml.safe_load(Path("flux.yaml").read_text())["spec"]["patches"][0]["target"]
     assert target == TARGET | {"group": "networking.k8s.io", "version": "v1"}
 
@@ -312,10 +320,10 @@ def test_a_template_is_edited_only_where_a_render_proves_it(write, template, por
     chart(Path("shop"), template)
     write({"shop/values.yaml": {"enabled": True, "hosts": ["a", "b"], "port": port}})
     meant = cli(*FIX, "-", input=run(helm_binary(), "template", "shop").stdout).stdout
-    result = said(cli(*FIX, "--write", "shop", env=with_helm(), code=3))
+    result = said(cli(*PLAIN_FIX, "--write", "shop", env=with_helm(), code=3))
     assert (reason or "migrate releases -t 1.22 --write") in result
     assert Path("shop/templates/all.yaml").read_text() == template
-    cli(*FIX, "--write", ALLOW, "shop", env=with_helm(), code=3 if reason else 0)
+    cli(*FIX, "--write", "shop", env=with_helm(), code=3 if reason else 0)
     if reason:
         assert Path("shop/templates/all.yaml").read_text() == template
     else:
@@ -390,24 +398,34 @@ def test_in_markdown_a_name_is_never_markup(write):
 
 
 @pytest.mark.parametrize(
-    ("spec", "refused"),
+    ("spec", "refused", "why"),
     [
-        ({"path": "./prod"}, {"base/i.yaml"}),
-        ({"path": "other"}, {"other/i.yaml"}),
-        ({"path": "./in/another/repository"}, {"base/i.yaml", "other/i.yaml"}),
-        ({"path": "./prod", "prune": False}, set()),
+        ({"path": "./prod"}, {"base/i.yaml"}, "Flux would delete it"),
+        ({"path": "other"}, {"base/i.yaml", "other/i.yaml"}, "Flux would delete it"),
+        (
+            {"path": "other", "components": ["../part"]},
+            {"base/i.yaml", "other/i.yaml"},
+            "refused 2",
+        ),
+        ({"path": "./in/another/repository"}, {"base/i.yaml"}, "nothing here shows who applies it"),
+        ({"path": "./prod", "prune": False}, set(), "refused 0"),
     ],
 )
-def test_what_flux_would_prune_keeps_its_group_until_that_is_allowed(write, spec, refused):
+def test_what_flux_may_prune_keeps_its_group_until_that_is_allowed(write, spec, refused, why):
     flux = old("kustomize.toolkit.fluxcd.io/v1/Kustomization", "") | {
         "spec": {"prune": True} | spec
     }
+    by_argo_cd = old("argoproj.io/v1alpha1/Application", "spec: {source: {path: other}}")
     write({"clusters/a.yaml": flux, "prod/kustomization.yaml": {"resources": ["../base/i.yaml"]}})
-    write({"base/i.yaml": OLD_INGRESS, "other/i.yaml": OLD_INGRESS, ".git/HEAD": ""})
-    result = said(cli(*FIX, "--write", "base", "other", code=3 if refused else 0))
+    write({"part/kustomization.yaml": {"kind": "Component", "resources": ["../base/i.yaml"]}})
+    write({"base/i.yaml": OLD_INGRESS, "other/i.yaml": OLD_INGRESS.replace("shop", "b")})
+    write({"apps/other.yaml": by_argo_cd, ".git/HEAD": ""})
+    result = said(cli(*PLAIN_FIX, "--write", "base", "other", code=3 if refused else 0))
+    assert why in result
     assert ("prune=disabled in Git" in result) is bool(refused)
+    assert ("nothing here shows" in result) is (spec == {"path": "other"} or "another" in str(spec))
     assert {name for name, text in contents().items() if b"extensions/" in text} == refused
-    cli(*FIX, "--write", ALLOW, ".")
+    cli(*FIX, "--write", ".")
     cli(*SCAN, ".")
 
 
@@ -506,7 +524,10 @@ def test_a_file_keeps_its_owner(write):
 
 def test_a_full_disk_behind_stdout_is_an_error(write):
     write({"a.yaml": OLD_INGRESS})
-    assert "No space left" in run("sh", "-c", f"{PROXY} fix -t1.25 . > /dev/full", code=1).stderr
+    assert (
+        "No space left"
+        in run("sh", "-c", f"{PROXY} fix -t1.25 {ALLOW} . > /dev/full", code=1).stderr
+    )
 
 
 def test_the_json_has_each_change_and_each_refusal_in_place_of_the_diff(write):

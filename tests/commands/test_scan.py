@@ -54,12 +54,12 @@ def test_a_misspelled_kind_is_not_passed_as_clean(kind):
 
 
 def test_the_whole_table(tmp_path):
-    (tmp_path / "broken.yaml").write_text("apiVersion: v1\nkind: [")
+    (tmp_path / "broken.yaml").write_text("apiVersion: {{ api }}\nkind: [")
     (tmp_path / "values.yaml").write_text("not: [a manifest")
     (tmp_path / "notes.txt").write_text(OLD_INGRESS)
     (tmp_path / "a.yml").write_text(
         "{apiVersion: external-secrets.io/v1beta1, kind: SecretStore, metadata: {name: s}}\n---\n"
-        "{apiVersion: batch/v1beta1, kind: CronJob, metadata: {name: c, namespace: n}}"
+        "{apiVersion: batch/v1beta1, kind: CronJob, metadata: {name: c, namespace: ns}}"
     )
     assert cli(*SCAN, ".", "-", input=OLD_INGRESS, code=3).stdout == (
         """\
@@ -75,7 +75,7 @@ Step 2: Move what writes the old version
 Later, since these do not block
   Rewrite batch/v1beta1/CronJob as batch/v1/CronJob
     batch/v1beta1 CronJob is deprecated, and 1.25 removes it.
-    - a.yml:3 n/c
+    - a.yml:3 ns/c
   Rewrite external-secrets.io/v1beta1/SecretStore as
     external-secrets.io/v1/SecretStore
     external-secrets.io/v1beta1 SecretStore is deprecated, and external-secrets
@@ -86,7 +86,7 @@ Later, since these do not block
 
 Not read
   - broken.yaml:3:1: not valid YAML: did not find expected node content; indent
-    with spaces, and quote values that start with * or hold a colon. Mend the
+    with spaces, and quote values that start with * or hold a colon. Repair the
     file.
 
 Notes
@@ -139,7 +139,8 @@ def test_links_pipes_and_bombs_neither_loop_nor_hang(tmp_path):
     result = cli_json(*SCAN, ".", code=3)
     assert places(result) == [("d/a.yaml", 2, "shop")]
     unread = sorted(line.partition(":")[0] for line in gaps_of(result))
-    assert unread == ["bomb.yaml", "deep.yaml", "self.yaml", "zero.yaml"]
+    assert unread == ["bomb.yaml"]
+    assert all(name in str(result["notes"]) for name in ("deep.yaml", "self.yaml", "zero.yaml"))
 
 
 def test_a_chart_is_rendered_for_the_target(tmp_path):
@@ -158,7 +159,7 @@ kind: CronJob
     assert places(cli_json(*SCAN, ".", env=with_helm())) == []
     result = cli_json("scan", "-t1.25", ".", env=with_helm(), code=3)
     assert places(result) == [("shop/templates/all.yaml", 9, "")]
-    result = cli_json(*SCAN, ".", env={"PATH": "/nonexistent"}, code=4)
+    result = cli_json("scan", "-t1.25", ".", env={"PATH": "/nonexistent"}, code=4)
     assert "cannot run helm" in gaps_of(result)[0]
 
 
@@ -181,11 +182,14 @@ def test_no_manifest_at_all_is_an_error_unless_that_is_allowed(piped):
 
 
 def test_a_chart_that_does_not_render_is_a_gap_and_its_pipe_works(tmp_path):
-    chart(tmp_path / "shop", NEW_INGRESS.replace("80", '{{ required "a port" .Values.port }} '))
+    chart(
+        tmp_path / "shop",
+        NEW_INGRESS.replace("networking.k8s.io/v1", '{{ required "it" .Values.api }}'),
+    )
     assert "`helm template` with your values" in " ".join(
         cli(*SCAN, ".", env=with_helm(), code=4).stdout.split()
     )
-    rendered = run(helm_binary(), "template", "shop", "--set=port=1").stdout
+    rendered = run(helm_binary(), "template", "shop", "--set=api=networking.k8s.io/v1").stdout
     cli(*SCAN, "-", "--require-complete", input=rendered)
 
 
@@ -221,7 +225,8 @@ def test_a_chart_is_offered_all_that_the_target_serves(tmp_path, api):
 
 
 def test_a_chart_that_takes_what_helm_always_offers_is_told_why_and_the_advice_works(tmp_path):
-    budget = "apiVersion: policy/v1beta1\nkind: PodDisruptionBudget\n{{ else }}" + NEW_INGRESS
+    budget = "apiVersion: policy/v1beta1\nkind: PodDisruptionBudget\n"
+    budget += "{{ else }}\n" + budget.replace("v1beta1", "v1")
     chart(tmp_path, gated("policy/v1beta1", budget))
     (found,) = cli_json("scan", "-t1.25", ".", env=with_helm(), code=3)["findings"]
     assert "and so Argo CD" in found["advice"]
@@ -253,13 +258,19 @@ def test_the_most_stable_replacement_is_advised(api, target, replacement):
     assert result["findings"][0]["replacement"] == replacement
 
 
-def test_a_long_chain_of_aliases_is_read_and_a_deep_file_is_told_the_true_limit(tmp_path):
-    links = "".join(f"l{n + 1}: &l{n + 1} {{kind: List, items: [*l{n}]}}\n" for n in range(1100))
+def test_nesting_by_aliases_or_by_brackets_is_told_the_true_limit(tmp_path):
+    links = "".join(
+        f"l{n + 1}: &l{n + 1} {{kind: List, items: [*l{n}]}} #{'.' * 99}\n" for n in range(1100)
+    )
     old = "l0: &l0 {apiVersion: extensions/v1beta1, kind: Ingress}\n"
     (tmp_path / "a.yaml").write_text(f"{old}{links}kind: List\nitems: [*l1100]")
-    (tmp_path / "deep.yaml").write_text("apiVersion: v1\nkind: A\nb: " + "[" * 100_000)
+    (tmp_path / "deep.yaml").write_text(
+        "apiVersion: extensions/v1beta1\nkind: A\nb: " + "[" * 100_000
+    )
     result = cli_json(*SCAN, ".", code=3)
-    assert gaps_of(result) == ["deep.yaml: nested deeper than 200 levels; flatten it"]
+    assert gaps_of(result) == [
+        f"{name}.yaml: nested deeper than 200 levels; flatten it" for name in ("a", "deep")
+    ]
 
 
 @pytest.mark.parametrize("text", ["", "# to do\n"])
@@ -280,11 +291,11 @@ def test_an_empty_policy_gets_a_warning(tmp_path, text):
 def test_a_remote_base_or_chart_is_a_note(tmp_path, settings):
     (tmp_path / "kustomization.yaml").write_text(json.dumps(settings))
     result = cli_json(*SCAN, ".")
-    assert (result["outcome"], "kustomize build" in result["notes"][0]) == (
+    assert (result["outcome"], "`scan --charts`" in result["notes"][0]) == (
         "clear",
         True,
     )
-    assert cli(*SCAN, ".").stdout.startswith("No API blocks 1.22; nodes, fields")
+    assert cli(*SCAN, ".").stdout.startswith(f"No API blocks 1.22 ({len(*settings.values())} chart")
 
 
 def test_a_target_past_the_table_and_a_typo_in_removals_are_gaps(tmp_path):

@@ -6,8 +6,7 @@ import os
 import yaml
 
 from kube_discovery_proxy import __version__
-from kube_discovery_proxy.sandbox import binaries
-from tests.support.clients import ROOT, chart, helm_binary, run
+from tests.support.clients import ROOT, chart, helm_binary, kustomize_binary, run
 
 DEPLOY = ROOT / "deploy"
 INSTALLS = ["sidecar", "native-sidecar", "helm", "operator"]
@@ -38,10 +37,6 @@ spec:
             runAsNonRoot: true
             seccompProfile: {type: RuntimeDefault}
 """
-
-
-def kustomize_binary():
-    return binaries.program("kustomize", "kustomize==5.8.1")
 
 
 def kustomize(directory):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from kube_discovery_proxy.sandbox import binaries
+from kube_discovery_proxy.system.files import cache_folder
 
 
 def find():
-    kept = binaries.cache() / "promtool"
+    kept = cache_folder() / "promtool"
     if not (shutil.which("promtool") or kept.exists()) and shutil.which("apt-get"):
         _unpack(kept)
     return shutil.which("promtool") or (kept if kept.exists() else pytest.fail("install promtool"))

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kube_discovery_proxy.sandbox import binaries
-from tests.support.clients import chart, cli, cli_json, run, with_helm
+from tests.support.clients import chart, cli, cli_json, kustomize_binary, run, with_helm
 from tests.support.manifests import crd, custom
+from tests.support.planning import gaps_of
 
 pytestmark = pytest.mark.slow
 
@@ -77,7 +77,7 @@ def places(code=3):
 
 
 def build(folder):
-    built = run(binaries.program("kustomize", "kustomize==5.8.1"), "build", folder).stdout
+    built = run(kustomize_binary(), "build", folder).stdout
     return sorted(
         yaml.safe_load_all(built), key=lambda each: (each["kind"], each["metadata"]["name"])
     )
@@ -262,7 +262,7 @@ def test_a_chart_is_converted_without_the_dependency_that_it_lacks(listed_in):
         "dependencies": [{"name": "db", "version": "1.0.0", "repository": "https://a.example"}]
     }
     write({"Chart.yaml": own} | {listed_in: (own if listed_in == "Chart.yaml" else {}) | lacking})
-    assert ". does not hold db." in fix()["notes"]
+    assert "Remote, and so not rendered: db. `scan --charts` fetches them." in fix()["notes"]
     assert "batch/v1\n" in Path("templates/all.yaml").read_text()
 
 
@@ -378,8 +378,10 @@ def test_a_removal_that_matches_nothing_is_not_clear(rule):
 )
 def test_a_form_that_cannot_be_read_is_named(text, cause):
     write({"a.yaml": text, "ok.yaml": item("v1/ConfigMap")})
-    (gap,) = cli_json("scan", *FLAGS, code=4)["coverage"]["gaps"]
-    assert cause in gap["message"]
+    result = cli_json("scan", *FLAGS, code=(0, 3))
+    matters = "batch/v1beta1" in text
+    (said,) = gaps_of(result) if matters else result["notes"]
+    assert (cause in said, result["outcome"]) == (True, "blocked" if matters else "clear")
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -47,7 +47,7 @@ Step 2: Move what writes the old version
     - Application /shop: default/web
   Run `fix` as below in a clone of each repository, push the change, and let it
   sync.
-    kube-discovery-proxy fix -t 1.22 --write .
+    kube-discovery-proxy fix -t 1.22 --allow-group-change --write .
 
 Discovery does not change.
 

@@ -129,7 +129,7 @@ async def test_a_destination_with_a_query_and_an_object_with_no_namespace(rig, p
 
 
 def test_a_missing_program_is_a_gap_and_3_wins_over_4_and_4_over_2(tmp_path):
-    chart(tmp_path, "")
+    chart(tmp_path, "apiVersion: {{ .Values.api }}")
     scan = ("scan", "-t1.21", tmp_path, "--fail-on=deprecated")
     bare = {"PATH": "/nonexistent"}
     (tmp_path / "a.yaml").write_text(OLD_INGRESS)

@@ -61,9 +61,14 @@ def helm_binary(version="4.2.0"):
     return binaries.program("helm", f"kubernetes-helm=={version}")
 
 
+def kustomize_binary():
+    return binaries.program("kustomize", "kustomize==5.8.1")
+
+
 def with_helm():
-    """The environment in which the product finds helm."""
-    return {"PATH": f"{helm_binary().parent}{os.pathsep}{os.environ['PATH']}"}
+    """The environment in which the product finds helm and kustomize."""
+    folders = helm_binary().parent, kustomize_binary().parent, os.environ["PATH"]
+    return {"PATH": os.pathsep.join(map(str, folders))}
 
 
 def helm(config, *args, version="4.2.0", **options):

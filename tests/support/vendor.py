@@ -127,3 +127,28 @@ class Follower:
 
     def _files(self, folder):
         return {f"crds/{path.name}": path.read_text() for path in folder.iterdir()}
+
+
+# A chart's releases. 1.1 adds a field, 2.0 drops v1beta1, and 3.0 drops the field `colour` too.
+WIDGETS = {
+    "1.0.0": (version("v1", colour=TEXT), version("v1beta1", colour=TEXT)),
+    "1.1.0": (version("v1", colour=TEXT, more=TEXT), version("v1beta1", colour=TEXT, more=TEXT)),
+    "2.0.0": (version("v1", colour=TEXT),),
+    "3.0.0": (version("v1"),),
+}
+
+
+def widget_crd(number):
+    return crd("shop.test", "Widget", *WIDGETS[number])
+
+
+def widget_chart(number):
+    """Like many, it has its CRD only if a value says so."""
+    template = f"{{{{ if .Values.crds }}}}\n{json.dumps(widget_crd(number))}\n{{{{ end }}}}"
+    return {"templates/crd.yaml": template}
+
+
+def publish_widgets(server):
+    for number in WIDGETS:
+        server.publish("widgets", number, widget_chart(number))
+        server.files[f"widgets/{number}/crds.yaml"] = json.dumps(widget_crd(number)).encode()

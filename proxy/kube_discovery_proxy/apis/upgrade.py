@@ -29,9 +29,11 @@ class Upgrade:
     definitions: Sequence[Definition] = ()
     # The release of each vendor in the table, by its key.
     releases: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    # The bumps that it stands for, if `--base` has asked. They may have no CRD.
+    named: str = ""
 
     def __bool__(self) -> bool:
-        return bool(self.definitions or self.releases)
+        return bool(self.definitions or self.releases or self.named)
 
     @cached_property
     def targets(self) -> list[Definition]:
@@ -55,6 +57,8 @@ class Upgrade:
 
     @property
     def title(self) -> str:
+        if self.named:
+            return self.named
         names = {row.key: row.vendor for row in vendors.TABLE}
         parts = [f"{names[key]} {major}.{minor}" for key, (major, minor) in self.releases.items()]
         if self.targets:

@@ -51,8 +51,8 @@ class _Option(click.Option):
         return None if value and re.fullmatch(r"(tcp|udp|sctp)://\S+:\d+", value) else value
 
 
-class _PolicyOption(_Option):
-    """A flag whose variable stays one text, which the policy's reader splits and checks."""
+class WholeTextOption(_Option):
+    """A flag whose variable stays one text. The policy's reader splits and checks its own."""
 
     def value_from_envvar(self, ctx: click.Context) -> Any:
         value = self.resolve_envvar_value(ctx)
@@ -87,7 +87,7 @@ def _flag_for(key: str, flag_help: str = "") -> Callable[[F], F]:
     setting = policyfile.KEYS[key]
     flag = policyfile.flag_of(setting)
     of = setting.type
-    make = partial(option, cls=_PolicyOption, help=flag_help or setting.metadata["help"])
+    make = partial(option, cls=WholeTextOption, help=flag_help or setting.metadata["help"])
     if of is bool:
         return make(f"--{flag}/--no-{flag}", default=None)
     if setting.default == ():
@@ -123,6 +123,11 @@ vendor_release = together(
         multiple=True,
         help="Ask about a release in the vendors' table, such as flux=2.8. Repeats.",
     ),
+)
+base = click.option(
+    "--base",
+    metavar="REF",
+    help="Ask whether the work tree can be merged into REF, by the releases that it changes.",
 )
 remote_clusters: Callable[[Any], Any] = _flag_for("remoteClusters")
 fail_on = together(
@@ -191,7 +196,7 @@ def read_policy(flags: Flags, warn: Callable[[str], object] = warn) -> Policy:
         raise UserError(f"--upgrade: {error}") from None
     from kube_discovery_proxy.rendering import crd_files  # a sidecar has no use for its memory
 
-    definitions = crd_files.read(flags["crds"], has_release=bool(releases))
+    definitions = crd_files.read(flags["crds"], has_release=bool(releases or flags.get("base")))
     return replace(policy, upgrade=Upgrade(definitions, releases))
 
 

@@ -12,6 +12,7 @@ from kube_discovery_proxy.commands.common import (
     PATH,
     F,
     Flags,
+    WholeTextOption,
     choice,
     option,
     together,
@@ -25,15 +26,35 @@ from kube_discovery_proxy.system import logs
 
 _PORT = click.IntRange(0, 65535)
 
+_kubeconfig = option(
+    "--kubeconfig", metavar="PATH", help="Default: KUBECONFIG, ~/.kube/config, the pod."
+)
+_account = option(
+    "--service-account-dir",
+    type=PATH,
+    default=serviceaccount.DEFAULT_DIRECTORY,
+    help="Where a pod has its token and ca.crt.",
+)
 cluster = together(
-    option("--kubeconfig", metavar="PATH", help="Default: KUBECONFIG, ~/.kube/config, the pod."),
+    _kubeconfig,
     option("--context", metavar="NAME", help="The kubeconfig's context. Default: the current one."),
+    _account,
+)
+clusters = together(
+    _kubeconfig,
     option(
-        "--service-account-dir",
-        type=PATH,
-        default=serviceaccount.DEFAULT_DIRECTORY,
-        help="Where a pod has its token and ca.crt.",
+        "--context",
+        cls=WholeTextOption,
+        metavar="NAME",
+        multiple=True,
+        help="The kubeconfig's context. Repeats. Default: the current one.",
     ),
+    option(
+        "--all-clusters",
+        is_flag=True,
+        help="Judge the hub, and each cluster that its Argo CD knows.",
+    ),
+    _account,
 )
 namespaces = option(
     "-n",

@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from functools import cache
 
 from kube_discovery_proxy.apis.definition import Definition
-from kube_discovery_proxy.commands import connection
 from kube_discovery_proxy.commands.common import Flags
+from kube_discovery_proxy.commands.reaching import Connections
 from kube_discovery_proxy.convert.vendors import KnownCrds
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.fix import webhook
-from kube_discovery_proxy.kube.client import Upstream
-from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
 from kube_discovery_proxy.kube.lists import ApiError
 from kube_discovery_proxy.system import loop
 
@@ -20,9 +18,9 @@ from kube_discovery_proxy.system import loop
 @contextmanager
 def connected(flags: Flags) -> Iterator[KnownCrds]:
     """Give what the cluster knows. `fix` works a file at a time, and so waits for each answer."""
-    endpoint = connection.read_endpoint(flags)
+    connections = Connections(flags)
     with asyncio.Runner(loop_factory=loop.new_loop) as runner:
-        upstream = runner.run(_open(endpoint))
+        upstream, _ = runner.run(connections.one(flags["context"]))
 
         @cache
         def installed() -> list[Definition]:
@@ -37,8 +35,4 @@ def connected(flags: Flags) -> Iterator[KnownCrds]:
                 by_webhook=lambda *given: runner.run(webhook.converted(upstream, *given)),
             )
         finally:
-            runner.run(upstream.aclose())
-
-
-async def _open(endpoint: Endpoint) -> Upstream:
-    return Upstream(endpoint)
+            runner.run(connections.stack.aclose())

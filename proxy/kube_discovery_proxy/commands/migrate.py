@@ -33,6 +33,7 @@ _shared = common.together(
     connection.http2,
     common.rules,
     common.vendor_release,
+    common.base,
     connection.namespaces,
     connection.hub,
     common.write,

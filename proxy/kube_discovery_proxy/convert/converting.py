@@ -28,6 +28,8 @@ class Goal:
     known: KnownCrds = field(default_factory=KnownCrds)
     # What still selects objects by their old name, each with the reason to give.
     holds: Mapping[Kind, Sequence[tuple[Selector, str]]] = field(default_factory=dict)
+    # It is given an object, its new kind and the edits, and says what stands in their way.
+    objection: Callable[[Object, Kind, list[Edit]], str] | None = None
     _found: dict[Kind, tuple[Kind, Converter] | str] = field(default_factory=dict)
 
     def converter(self, old: Kind) -> tuple[Kind, Converter]:
@@ -79,6 +81,9 @@ def of_object(item: Object, goal: Goal) -> Change:
                 raise RefusedError(why)
         edits = goal.edits(item.place.value, item.kind)
         Draft(item.place.value).apply(edits)  # so that a clash refuses this object alone
+        why = goal.objection(item, new, edits) if goal.objection else ""
+        if why:
+            raise RefusedError(why)
     except RefusedError as error:
         return change.refused(error)
     return change._replace(new=new, edits=tuple(under(item.place.path, edits)))
@@ -123,7 +128,10 @@ def moves_group(change: Change) -> bool:
 
 
 def unless_deleted(change: Change, goal: Goal, by: str) -> Change:
-    """Refuse a change of group, with the steps that keep Helm or Flux from deleting the object."""
+    """Refuse a change of group, with the steps that keep Helm or Flux from deleting the object.
+
+    `by` is empty if it is not known who applies the object.
+    """
     if goal.allows_group_change or not moves_group(change):
         return change
     release = lifecycle.removed_in(lifecycle.BY_KIND[change.old])
@@ -133,6 +141,11 @@ def unless_deleted(change: Change, goal: Goal, by: str) -> Change:
         "Flux": "first annotate it with kustomize.toolkit.fluxcd.io/prune=disabled in Git, and let "
         "that sync (the annotation can go again after the next sync)",
     }
+    if not by:
+        return change.refused(
+            "it moves to another group, and nothing here shows who applies it; Argo CD and kubectl "
+            f"need no step, but if Flux does, {steps['Flux']}; then give --allow-group-change"
+        )
     return change.refused(
         f"it moves to another group, and {by} would delete it under its old name; {steps[by]}, "
         "and then give --allow-group-change"

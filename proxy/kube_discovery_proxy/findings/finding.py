@@ -46,6 +46,7 @@ class Place(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     last_writer: str = ""
     # What is so of this place alone.
     detail: str = ""
+    cluster: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,14 @@ class Fix:
     crds: tuple[str, ...]
     # Whether it must call the cluster, since only a conversion webhook can convert some kind.
     needs_cluster: bool = False
+    allows_group_change: bool = False
+
+
+@dataclass(frozen=True)
+class FixBump:
+    """Run `fix` on the same files, for the bumps since this commit."""
+
+    base: str
 
 
 @dataclass(frozen=True)
@@ -102,8 +110,18 @@ class DropWebhooks:
     names: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class OnCluster:
+    """A remedy for one cluster of a fleet."""
+
+    cluster: str
+    remedy: "Remedy"
+
+
 Remedy = (
     Fix
+    | FixBump
+    | OnCluster
     | MigrateCrds
     | MigrateReleases
     | AllowPause

@@ -21,6 +21,7 @@ class Result:
     read: Mapping[str, int] = field(default_factory=dict)
     ignored_paths: int = 0
     ignored_objects: int = 0
+    not_rendered: int = 0
 
     @classmethod
     def of(cls, source: str, evidence: Iterable[Evidence]) -> Self:
@@ -42,6 +43,7 @@ class Result:
             read=dict(coverage.read),
             ignored_paths=coverage.ignored_paths,
             ignored_objects=coverage.ignored_objects,
+            not_rendered=coverage.not_rendered,
         )
 
     @classmethod
@@ -56,6 +58,7 @@ class Result:
             read=dict(read),
             ignored_paths=sum(result.ignored_paths for result in results),
             ignored_objects=sum(result.ignored_objects for result in results),
+            not_rendered=sum(result.not_rendered for result in results),
         )
 
     def split(self, key: Callable[[Finding], Key]) -> Mapping[Key, Self]:
@@ -83,7 +86,12 @@ class Result:
     def coverage(self) -> Coverage:
         notes = [note.text for note in self.notes if not note.remedies]
         return Coverage(
-            dict(self.read), list(self.gaps), self.ignored_paths, self.ignored_objects, notes
+            dict(self.read),
+            list(self.gaps),
+            self.ignored_paths,
+            self.ignored_objects,
+            notes,
+            self.not_rendered,
         )
 
     @property

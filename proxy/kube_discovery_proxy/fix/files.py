@@ -14,12 +14,14 @@ import yaml
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.errors import UserError
-from kube_discovery_proxy.fix import holding, overlays, templates, writing
-from kube_discovery_proxy.fix.flux import FluxScope
-from kube_discovery_proxy.fix.holding import Holds
+from kube_discovery_proxy.fix import builds, holding, overlays, templates, writing
+from kube_discovery_proxy.fix.holding import Holds, Written
 from kube_discovery_proxy.fix.overlays import Overlays
+from kube_discovery_proxy.fix.rules import Rules
+from kube_discovery_proxy.fix.work_trees import WorkTrees
 from kube_discovery_proxy.fix.writing import Rewrite
-from kube_discovery_proxy.inventory.files import STDIN, ChartRender, FileReader, Occurrence
+from kube_discovery_proxy.inventory.files import STDIN, ChartRender, FileReader
+from kube_discovery_proxy.inventory.texts import Occurrence
 from kube_discovery_proxy.manifests import kustomization, splice, walk
 from kube_discovery_proxy.manifests.edits import Cursor, RefusedError
 from kube_discovery_proxy.manifests.mentions import Role
@@ -47,43 +49,68 @@ class FileFixer:
     def __init__(self, reader: FileReader, goal: Goal, names: Sequence[str]) -> None:
         self.result = Fixes()
         self._reader = reader
-        self._goal = goal
         self._names = names
-        self._roots = [Path(name).resolve() for name in names if name != "-"]
-        self.trees = walk.work_trees(filter(os.path.exists, self._roots))
+        self._roots = {Path(name).resolve() for name in names if name != "-"}
+        tops = walk.work_trees(filter(os.path.exists, self._roots))
+        self.trees = WorkTrees(tops, reader.options.renderer, reader.options.asked.offer)
+        self._goal = replace(goal, objection=Rules(self.trees).objection)
         # What each file held when it was first read. All that is decided rests on that.
         self._hashes: dict[Path, int] = {}
         self._chart_holds: Holds = {}
+        # The objects whose conversion would change a build by more, each with the reason.
+        self._unproven: dict[Written, str] = {}
 
     def run(self) -> None:
-        """Convert, and look again. What something still selects by its old name is then refused."""
-        reader = self._reader
-        reader.read(self._names)
+        """Convert, look again, and build. What must then be held back is refused in a new round."""
+        self._reader.read(self._names)
         while True:
-            self.result = Fixes()
-            self._overlays = Overlays(
-                self._goal, self._read, self._may_write, self._change_of, self.trees
-            )
-            self._flux = FluxScope(self.trees, self._overlays.kustomizations)
-            for render in reader.renders:
-                self._chart(render)
-            self._files()
+            self._convert()
             left = self._mentions_left()
-            holds = holding.of_mentions(left)
-            chart_holds = holding.merged(holds, self._overlays.chart_holds)
-            in_charts = {
-                occurrence.source for render in reader.renders for occurrence in render.found
-            }
-            changes = self.result.changes
-            if not any(
-                holding.catches(chart_holds if f in in_charts else holds, c) for f, c in changes
-            ):
+            if not (self._holds_selected(left) or self._holds_unproven()):
                 break
-            self._goal = replace(self._goal, holds=holding.merged(self._goal.holds, holds))
-            self._chart_holds = holding.merged(self._chart_holds, chart_holds)
         for use in left:
             why = _UNPROVEN if _is_template(Path(use.source).resolve()) else _BY_HAND
             self._note(use.source, [_unseen(use).refused(why)])
+
+    def _convert(self) -> None:
+        self.result = Fixes()
+        self._overlays = Overlays(
+            self._goal, self._read, self._may_write, self._change_of, self.trees.tops
+        )
+        for render in self._reader.renders:
+            self._chart(render)
+        self._files()
+
+    def _holds_selected(self, mentions: list[Occurrence]) -> bool:
+        """Hold back what something would still select by its old name. Tell if there is any."""
+        holds = holding.of_mentions(mentions)
+        chart_holds = holding.merged(holds, self._overlays.chart_holds)
+        in_charts = {use.source for render in self._reader.renders for use in render.found}
+        changes = self.result.changes
+        if not any(
+            holding.catches(chart_holds if f in in_charts else holds, c) for f, c in changes
+        ):
+            return False
+        self._goal = replace(self._goal, holds=holding.merged(self._goal.holds, holds))
+        self._chart_holds = holding.merged(self._chart_holds, chart_holds)
+        return True
+
+    def _holds_unproven(self) -> bool:
+        changes = defaultdict[Path, list[Change]](list)
+        for source, change in self.result.changes:
+            changes[Path(source).resolve()].append(change)
+        patched = self._overlays.patched
+        rewrites = self.result.rewrites
+        found = builds.unproven(self.trees, self._goal, rewrites, changes, patched.__contains__)
+        new = {item: why for item, why in found.items() if item not in self._unproven}
+        self._unproven |= new
+        in_templates = (
+            holding.held(item.kind, item.name, why)
+            for item, why in new.items()
+            if _is_template(item.file)
+        )
+        self._chart_holds = holding.merged(self._chart_holds, *in_templates)
+        return bool(new)
 
     def _mentions_left(self) -> list[Occurrence]:
         """Find the mentions that block, in the files as they are to become."""
@@ -114,9 +141,9 @@ class FileFixer:
                 found[Path(use.source).resolve()].append(use)
         if not found:
             return
-        around = walk.files_in(self.trees, kustomization.NAMES.__contains__)
+        around = walk.files_in(self.trees.tops, kustomization.NAMES.__contains__)
         uses.read(
-            [*(path.resolve() for path in reader.patching), *around],
+            [*(path.resolve() for path in reader.texts.patching), *around],
             found,
         )
 
@@ -185,31 +212,26 @@ class FileFixer:
 
     def _change_of(self, file: Path, item: Object) -> Change:
         change = converting.of_object(item, self._goal)
-        is_at_risk = converting.moves_group(change) and not self._goal.allows_group_change
-        if is_at_risk and self._flux.prunes(file, item):
-            return converting.unless_deleted(change, self._goal, "Flux")
+        if why := self._unproven.get(Written(file, item.kind, item.name)):
+            return change.refused(why)
+        if converting.moves_group(change) and not self._goal.allows_group_change:
+            by = self.trees.who_may_delete(file, item)
+            return change if by is None else converting.unless_deleted(change, self._goal, by)
         return change
 
     def _chart(self, render: ChartRender) -> None:
-        chart, _, rendered, found = render
         goal = replace(self._goal, holds=self._chart_holds)
-        lines = {
-            (occurrence.source, occurrence.kind): occurrence.line
-            for occurrence in found
-            if self._goal.picks(occurrence.kind)
-        }
-        sources = {source for source, _ in lines}
-        names = [name for name in rendered if str(chart / name) in sources]
-        for name, changes, rewrite in templates.fix_all(render, names, goal):
-            file = chart / name
+        found = defaultdict[str, list[Occurrence]](list)
+        for occurrence in render.found:
+            if self._goal.picks(occurrence.kind):
+                found[occurrence.source].append(occurrence)
+        # A template is edited as a whole, so what other values show of it has been edited too.
+        for source in [s for s in found if Path(s).resolve() in self.result.rewrites]:
+            del found[source]
+        for source, changes, rewrite in templates.fix_all(render, list(found), goal):
             if rewrite:
-                changes = self._kept(file.resolve(), rewrite, changes)
-            changes = changes or [
-                _unseen(occurrence) for occurrence in found if occurrence.source == str(file)
-            ]
-            self._note(
-                str(file), [c._replace(line=lines.get((str(file), c.old), 0)) for c in changes]
-            )
+                changes = self._kept(Path(source).resolve(), rewrite, changes)
+            self._note(source, _at_their_lines(changes, found[source]))
 
     def _kept(self, file: Path, rewrite: Rewrite, changes: list[Change]) -> list[Change]:
         try:
@@ -242,7 +264,7 @@ class FileFixer:
         return data
 
     def _may_write(self, file: Path) -> bool:
-        inside = any(file.is_relative_to(root) for root in self._roots)
+        inside = not self._roots.isdisjoint((file, *file.parents))
         return self._is_stdin(file) or (inside and not self._reader.walk.is_ignored(file))
 
     def _is_stdin(self, file: Path) -> bool:
@@ -255,11 +277,14 @@ def _is_template(file: Path) -> bool:
 
 
 def _with_schemas(text: str, changes: list[Change]) -> str:
-    """Move the `$schema` comment of each converted document to the new version too."""
+    """Move the `$schema` comment of each converted document to the new version too.
+
+    An indented line is left alone, since it may be a part of a value.
+    """
     moves = {(c.old, c.new) for c in changes if c.new and c.new.group == c.old.group}
     documents = re.split(r"(?m)^(?=---)", text) if "$schema" in text else [text]
     for (old, new), (number, document) in product(moves, enumerate(documents)):
-        comment = rf"(?i)(#.*\$schema[=:]\s*\S*\b{old.kind}[\w-]*?[_-]){old.version}\b"
+        comment = rf"(?im)^((?:--- *)?#.*\$schema[=:]\s*\S*\b{old.kind}[\w-]*?[_-]){old.version}\b"
         if "$schema" in document and not re.search(
             rf"apiVersion.*{old.group}/{old.version}", document
         ):
@@ -277,3 +302,10 @@ def _unseen(found: Occurrence) -> Change:
         why,
         is_reference=found.is_reference or bool(found.mention),
     )
+
+
+def _at_their_lines(changes: list[Change], found: list[Occurrence]) -> list[Change]:
+    """Give the changes to what a template has rendered the lines of the template itself."""
+    lines = {(use.kind, use.object.partition(" (")[0]): use.line for use in reversed(found)}
+    placed = [c._replace(line=lines.get((c.old, c.title), found[0].line)) for c in changes]
+    return placed or list(map(_unseen, found))

@@ -1,10 +1,12 @@
 """Holding back the objects that something would go on selecting by their old name."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.convert.converting import Change
-from kube_discovery_proxy.inventory.files import Occurrence
+from kube_discovery_proxy.inventory.texts import Occurrence
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.mentions import Role
 from kube_discovery_proxy.manifests.pointers import Selector
@@ -13,9 +15,20 @@ from kube_discovery_proxy.manifests.pointers import Selector
 Holds = Mapping[Kind, Sequence[tuple[Selector, str]]]
 
 
-def hold(kind: Kind, name: str, where: str) -> Holds:
-    why = f"{where} would still select it by its old name; move both by hand"
+class Written(NamedTuple):
+    """An object as its file has it."""
+
+    file: Path
+    kind: Kind
+    name: str
+
+
+def held(kind: Kind, name: str, why: str) -> Holds:
     return {kind: [(Selector(*kind, name, Cursor(None)), why)]}
+
+
+def hold(kind: Kind, name: str, where: str) -> Holds:
+    return held(kind, name, f"{where} would still select it by its old name; move both by hand")
 
 
 def of_mentions(found: Iterable[Occurrence]) -> Holds:

@@ -1,7 +1,7 @@
 """A work tree's kustomizations, and the files that each builds. All paths are resolved ones."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 
@@ -44,10 +44,6 @@ class Kustomizations:
     def naming(self, file: Path) -> list[Path]:
         """Give the kustomizations that take this file directly."""
         return [self._by_folder[folder] for folder in self._includers[file]]
-
-    def under(self, folder: Path) -> Iterator[Path]:
-        """Give the kustomizations in this folder, at any depth."""
-        return (path for path in self._by_folder.values() if path.is_relative_to(folder))
 
     def built_from(self, folder: Path) -> list[Path]:
         """List the files that Flux or Argo CD build from a folder, kustomization or not."""

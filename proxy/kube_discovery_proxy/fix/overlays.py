@@ -1,6 +1,7 @@
 """Kustomize's and Flux's patches. An object and its patches move together, or not at all."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +14,7 @@ from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.convert import patches
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.fix import holding
-from kube_discovery_proxy.fix.holding import Holds
+from kube_discovery_proxy.fix.holding import Holds, Written
 from kube_discovery_proxy.fix.kustomizations import Kustomizations, or_empty
 from kube_discovery_proxy.manifests import kustomization, pointers, quick_look, splice
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, RefusedError, Set
@@ -109,6 +110,9 @@ class Overlays:
         self._uses: list[_PatchUse] = []
         self._text = self.kustomizations.text
         self._old_in = cache(self._find_old)
+        # The old objects of the last scope that was searched.
+        self._indexed: list[Path] = []
+        self._by_name = defaultdict[str, list[_Old]](list)
 
     def read(self, patching: Iterable[Path], found: Iterable[Path]) -> None:
         """Match the patches in the files `patching` with the old objects in the files `found`."""
@@ -169,6 +173,10 @@ class Overlays:
             if use.edits.get(document):
                 return f"it is also used at {staying[file, document]}, which cannot move"
         return ""
+
+    @property
+    def patched(self) -> set[Written]:
+        return {Written(old.key.file, old.kind, old.name) for u in self._uses for old in u.objects}
 
     @property
     def files(self) -> set[Path]:
@@ -242,12 +250,7 @@ class Overlays:
         site = _Site(path, document, patch, home, inner)
         uses = []
         for selector, bodies in site.parts():
-            objects = [
-                old
-                for file in scope
-                for old in self._old_in(file)
-                if selector.takes(old.kind) and selector.may_name(old.name)
-            ]
+            objects = [old for old in self._named(scope, selector) if selector.takes(old.kind)]
             if use := self._part(site, selector, bodies, objects, scope if is_whole else None):
                 uses.append(use)
         if inner and patch.inline and any(any(use.edits.values()) for use in uses):
@@ -256,6 +259,21 @@ class Overlays:
             if any(change.edits and not self._may_write(file) for file, change in use.changes):
                 use.problem = use.problem or "it is ignored, or not among the paths"
         self._uses += uses
+
+    def _named(self, scope: list[Path], selector: Selector) -> list[_Old]:
+        """Find the old objects that a selector may name, without a look at each for each patch."""
+        if scope is not self._indexed:
+            self._indexed = scope
+            self._by_name.clear()
+            for old in (old for file in scope for old in self._old_in(file)):
+                self._by_name[old.name].append(old)
+        name = selector.name
+        if re.fullmatch(r"[\w-]{1,100}", name):
+            parts = {name[start:end] for end in range(len(name) + 1) for start in range(end + 1)}
+            names = sorted(filter(self._by_name.__contains__, parts), key=len, reverse=True)
+        else:
+            names = list(filter(selector.may_name, self._by_name))
+        return [old for name in names for old in self._by_name[name]]
 
     def _part(
         self,

@@ -1,7 +1,6 @@
 """Helm templates. An edit is kept only if the chart then renders just the converted objects."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 
 import yaml
 
-from kube_discovery_proxy import NAME
 from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.convert.converting import Change, Goal
 from kube_discovery_proxy.fix.writing import Rewrite
@@ -18,10 +16,12 @@ from kube_discovery_proxy.manifests import splice
 from kube_discovery_proxy.manifests.draft import applied
 from kube_discovery_proxy.manifests.edits import RefusedError
 from kube_discovery_proxy.manifests.objects import Text
-from kube_discovery_proxy.rendering import helm
-from kube_discovery_proxy.system.programs import ProgramError
+from kube_discovery_proxy.rendering.documents import Document
+from kube_discovery_proxy.rendering.failures import RenderError
 
-_ACTION = r"\{\{(?:-?\s*/\*.*?\*/\s*-?\}\}|(?:[^}]|\}(?!\}))*+\}\})"
+# A string in an action may hold braces.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"|`[^`]*+`'
+_ACTION = rf"\{{\{{(?:-?\s*/\*.*?\*/\s*-?\}}\}}|(?:{_STRING}|[^}}]|\}}(?!\}}))*+\}}\}})"
 _ALONE = re.compile(rf"^(?:[ \t]*+{_ACTION})++[ \t\r]*$", re.MULTILINE | re.DOTALL)
 _INLINE = re.compile(_ACTION, re.DOTALL)
 _PRINTS = re.compile(r"\{\{-?\s*(?!(?:if|else|end|range|with|define)\b|/\*|\$\w+\s*:?=)[^\s-]")
@@ -34,29 +34,28 @@ def fix_all(
     render: ChartRender, names: list[str], goal: Goal
 ) -> Iterator[tuple[str, list[Change], Rewrite | None]]:
     """Decide what becomes of each of these templates, and of its objects."""
-    chart, _, rendered, _ = render
     drafts: dict[str, tuple[list[Change], bytes, list[Any]]] = {}
     sources: dict[str, bytes] = {}
     for name in names:
-        before = Text.of(b"\n---\n".join(rendered[name]))
+        before = _joined(render.documents[name])
         changes = converting.of_text(before, goal)
         try:
-            if not (chart / name).is_file():
+            if not Path(name).is_file():
                 raise RefusedError("it is in a packed chart, or an alias; mend it at its source")
             if refused := next((change for change in changes if not change.new), None):
                 raise RefusedError(refused.reason)
             edits = converting.by_document(changes)
             meant = [applied(root.value, edits.get(n, [])) for n, root in enumerate(before.roots)]
-            sources[name] = (chart / name).read_bytes()
+            sources[name] = Path(name).read_bytes()
             drafts[name] = (
                 changes,
-                _edited(Text.of(sources[name]), before, replace(goal, holds={})),
+                _edited(Text.of(sources[name]), before, replace(goal, holds={}, objection=None)),
                 meant,
             )
         except RefusedError as error:
             yield name, [change.refused(error) for change in changes], None
     proven = (
-        _proven(render, {name: (text, meant) for name, (_, text, meant) in drafts.items()}, goal)
+        _proven(render, {name: (text, meant) for name, (_, text, meant) in drafts.items()})
         if drafts
         else set()
     )
@@ -132,27 +131,24 @@ def _check_branches(masked: Text, change: Change) -> None:
         raise RefusedError("it has a field twice, in two branches; rewrite it by hand")
 
 
-def _proven(
-    render: ChartRender, drafts: dict[str, tuple[bytes, list[Any]]], goal: Goal
-) -> set[str]:
-    with tempfile.TemporaryDirectory(prefix=f"{NAME}-") as scratch:
-        chart = render.chart.absolute()
-        values = render.values
-        values = values and values._replace(files=tuple(str(chart / name) for name in values.files))
-        try:
-            copy = helm.copied(chart, Path(scratch, "chart"))
-            for name, (content, _) in drafts.items():
-                (copy / name).write_bytes(content)
-            after = helm.render_folder(copy, goal.target, values)
-        except (OSError, ProgramError):
-            alone = drafts.items() if len(drafts) > 1 else ()
-            return {name for name, draft in alone if _proven(render, {name: draft}, goal)}
-    return {
-        name
-        for name, (_, meant) in drafts.items()
-        if _values(after.get(name, [])) == [v for v in meant if v]
-    }
+def _proven(render: ChartRender, drafts: dict[str, tuple[bytes, list[Any]]]) -> set[str]:
+    rendering = render.rendering
+    edited = {Path(name): content for name, (content, _) in drafts.items()}
+    try:
+        output = rendering.job.with_edits(edited, rendering.offer)
+    except RenderError:
+        alone = drafts.items() if len(drafts) > 1 else ()
+        return {name for name, draft in alone if _proven(render, {name: draft})}
+    proven = set()
+    for name, (_, meant) in drafts.items():
+        file = render.documents[name][0].file
+        after = _joined([document for document in output.documents if document.file == file])
+        if [root.value for root in after.roots if root.value] == [
+            value for value in meant if value
+        ]:
+            proven.add(name)
+    return proven
 
 
-def _values(documents: list[bytes]) -> list[Any]:
-    return [root.value for root in Text.of(b"\n---\n".join(documents)).roots if root.value]
+def _joined(documents: list[Document]) -> Text:
+    return Text("\n---\n".join(document.text for document in documents))

@@ -5,12 +5,13 @@ are renamed into place, and the journal goes. So a run that was killed has left 
 which mean nothing, or a journal, from which the next run finishes the change.
 """
 
+import fcntl
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,27 @@ _DRAFT = f".{NAME}-draft-"
 class Rewrite(NamedTuple):
     old: bytes
     new: bytes
+
+
+@contextmanager
+def turn_in(tops: list[Path], on_wait: Callable[[], object], *, write: bool) -> Iterator[None]:
+    """Wait until no other run writes in these folders, or in one above or below them.
+
+    The folders themselves are locked, so no file is left behind by a run that is killed.
+    """
+    modes = {folder: fcntl.LOCK_SH for top in tops for folder in top.parents}
+    modes |= dict.fromkeys(tops, fcntl.LOCK_EX if write else fcntl.LOCK_SH)
+    with ExitStack() as stack:
+        for folder, mode in sorted(modes.items()):
+            with suppress(OSError):  # as for a folder that may not be read, or one on NFS
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                try:
+                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    on_wait()
+                    fcntl.flock(descriptor, mode)
+        yield
 
 
 def obstacle(file: Path) -> str:

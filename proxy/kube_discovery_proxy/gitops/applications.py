@@ -56,6 +56,7 @@ class ApplicationSource(Struct, rename="camel"):
     target_revision: str = ""
     ref: str = ""
     helm: dict[str, Any] | None = None
+    kustomize: dict[str, Any] | None = None
     plugin: dict[str, Any] | None = None
 
 
@@ -378,11 +379,16 @@ class HelmRelease(_Flux):
     def release(self) -> tuple[str, str]:
         """The namespace and the name of its Helm release."""
         spec = self.spec
-        own = self.metadata
-        name = spec.release_name or "-".join(filter(None, (spec.target_namespace, own.name)))
-        if len(name) > _MAX_RELEASE_NAME:  # as helm-controller shortens it
-            name = f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
-        return spec.storage_namespace or own.namespace, name
+        name = release_name(spec.release_name, spec.target_namespace, self.metadata.name)
+        return spec.storage_namespace or self.metadata.namespace, name
+
+
+def release_name(given: str, target_namespace: str, own_name: str) -> str:
+    """Name the Helm release of a HelmRelease, as helm-controller does."""
+    name = given or "-".join(filter(None, (target_namespace, own_name)))
+    if len(name) > _MAX_RELEASE_NAME:
+        return f"{name[:40]}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+    return name
 
 
 AnyApplication = Application | Kustomization | HelmRelease

@@ -34,7 +34,7 @@ class ClusterNames:
     def holds(self, destination: Destination) -> bool | None:
         """Whether a destination is this cluster. None for a name that may or may not be."""
         if destination.server:
-            return _address(destination.server) in map(_address, self.servers)
+            return address_of(destination.server) in map(address_of, self.servers)
         if not destination.name:  # its spec could not be read
             return None
         if destination.name in self.names:
@@ -48,6 +48,6 @@ class ClusterNames:
         return type(self)(self.servers, (self.names - taken) | ours, resolved=True)
 
 
-def _address(server: str) -> str:
+def address_of(server: str) -> str:
     """Normalize a server's URL. With a query, people register one cluster several times."""
     return server.lower().partition("?")[0].rstrip("/").removesuffix(":443")

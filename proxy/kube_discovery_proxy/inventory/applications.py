@@ -1,14 +1,15 @@
 """What one reading of a cluster's GitOps applications has shown."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from msgspec.structs import replace
 
-from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.apis import lifecycle
+from kube_discovery_proxy.apis.names import GroupKind, Kind
 from kube_discovery_proxy.findings.finding import Place
 from kube_discovery_proxy.findings.remedies import Holder
 from kube_discovery_proxy.gitops.applications import (
@@ -26,6 +27,8 @@ from kube_discovery_proxy.inventory.holders import Holders
 from kube_discovery_proxy.kube.metadata import object_name
 from kube_discovery_proxy.text import clip, without_passwords
 
+_FOUND_BY_THEMSELVES = ("apiextensions.k8s.io", "admissionregistration.k8s.io")
+
 
 @dataclass(frozen=True)
 class Applications:
@@ -39,6 +42,12 @@ class Applications:
     # How many are for another cluster, and how many have a destination that is only a name.
     remote: int
     named: int
+    # The names of Argo CD's Applications that are for this cluster, or may be.
+    names: Set[str]
+    # The project of each of those, by its title.
+    projects: Mapping[str, str]
+    # Who applies each object that a check may find by itself: all but the usual built-in ones.
+    owners: Mapping[tuple[GroupKind, str], Place]
     # Every kind in use, with one application that uses it.
     kinds: Mapping[Kind, str]
     places: Mapping[Kind, Sequence[Place]]
@@ -75,6 +84,9 @@ class Gathering:
         self._keeps_charted = keeps_charted
         self._remote = 0
         self._named = 0
+        self._names: set[str] = set()
+        self._projects: dict[str, str] = {}
+        self._owners: dict[tuple[GroupKind, str], Place] = {}
         self._kinds: dict[Kind, str] = {}
         self._places: defaultdict[Kind, list[Place]] = defaultdict(list)
         self._charted: list[AnyApplication] = []
@@ -100,9 +112,18 @@ class Gathering:
             self.read += 1
         if isinstance(item, HelmRelease):
             self._add_release(item)
+        if isinstance(item, Application):
+            self._names.add(item.metadata.name)
+            self._projects[item.title] = item.spec.project
         if self._keeps_charted and item.renderer is not Renderer.PLAIN:
             self._charted.append(item)
         self._add_objects(item, is_known_to_be_ours=is_ours is True)
+
+    def add_elsewhere(self, number: int, parents: Iterable[AnyApplication]) -> None:
+        """Take in some Applications of another cluster, of which only the parents matter."""
+        self._remote += number
+        for item in parents:
+            self._holders.add_children(item)
 
     def result(self, *, is_complete: bool) -> Applications:
         return Applications(
@@ -112,6 +133,9 @@ class Gathering:
             read=self.read,
             remote=self._remote,
             named=self._named,
+            names=self._names,
+            projects=self._projects,
+            owners=self._owners,
             kinds=self._kinds,
             places=dict(self._places),
             charted=self._charted,
@@ -134,6 +158,9 @@ class Gathering:
         place = place_of(item)
         for name in item.failed_crds if isinstance(item, Application) else ():
             self._failed_crds[name].append(place)
+        for kind, namespace, name in item.objects():
+            if kind.group in _FOUND_BY_THEMSELVES or lifecycle.is_custom(kind.group):
+                self._owners[kind.group_kind, object_name(namespace, name)] = place
         for kind, namespace, name in dict.fromkeys(_manifests(item)):
             self._kinds.setdefault(kind, title)
             if kind.kind == "CustomResourceDefinition":

@@ -1,7 +1,7 @@
 """What is read of a cluster before anything is judged. `plan` and `migrate` both start from it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from urllib.parse import quote
@@ -18,14 +18,13 @@ from kube_discovery_proxy.inventory import helm_releases, listed
 from kube_discovery_proxy.inventory import hub as hubs
 from kube_discovery_proxy.inventory.applications import Applications, Gathering
 from kube_discovery_proxy.inventory.helm_releases import HelmHistory, ReleaseName
-from kube_discovery_proxy.inventory.hub import Hub
+from kube_discovery_proxy.inventory.hub import Held, Hub
+from kube_discovery_proxy.inventory.progress import Progress
 from kube_discovery_proxy.kube.client import Upstream
 from kube_discovery_proxy.policy import Policy, catalog
 from kube_discovery_proxy.policy.verdicts import PolicyView
+from kube_discovery_proxy.rendering.renderer import Renderer
 from kube_discovery_proxy.text import clip
-
-# It names a piece of work, and gives a function that takes how many more are done and remain.
-Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
 
 _CRDS = listed.Listed(CRDS, Source.CRDS, "which mark deprecated and stored versions", {"limit": 20})
 
@@ -38,7 +37,10 @@ class Scope:
     detailed: Callable[[PolicyView, Sequence[Crd]], Callable[[Kind], bool]]
     # With none, all are read.
     namespaces: Sequence[str] = ()
-    reads_charts: bool = False
+    # With one, the applications that may have charts are kept.
+    renderer: Renderer | None = None
+    # Whether those are rendered. None means that they are if an API goes.
+    renders_charts: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Inventory:
     # Every group that an application or a Helm release names.
     groups: frozenset[str]
     coverage: Coverage
+    # Set if it is one cluster of a hub's fleet.
+    held: Held | None = None
 
     @cached_property
     def deprecated(self) -> frozenset[Kind]:
@@ -70,8 +74,11 @@ async def read(
     upstream: Upstream, hub: Hub | None, policy: Policy, scope: Scope, progress: Progress
 ) -> Inventory:
     """Read discovery, CRDs, applications and Helm releases. With no hub, it is its own."""
-    coverage = Coverage(gaps=list(hub.gaps) if hub else [])
-    names = hub.names_of(upstream.endpoint) if hub else ClusterNames.local(upstream.endpoint.url)
+    held = hub.held if hub else None
+    is_remote = bool(hub and hub.upstream is not upstream)
+    # For a fleet, it is said once that the hub's Secrets were not read.
+    coverage = Coverage(gaps=list(hub.gaps) if hub and is_remote and not held else [])
+    names = hub.names_of(upstream) if hub else ClusterNames.local(upstream.endpoint.url)
     view = await _view(upstream, policy.for_cluster(names.in_rules))
     if not hub and listing.ARGO_CD.group in view.catalog:
         # Without the Secrets, only a destination by name becomes a gap.
@@ -80,7 +87,7 @@ async def read(
     crds = [crd async for crd in listed.read(upstream, _CRDS, Crd, coverage)]
     coverage.count(Source.CRDS, len(crds))
     is_detailed = cache(scope.detailed(view, crds))
-    reading = _Reading(upstream, hub, view, scope, coverage)
+    reading = _Reading(upstream, hub if is_remote else None, held, view, scope, coverage)
     await reading.check_namespaces()
     with progress("Reading applications") as advance:
         applications = await reading.applications(names, is_detailed, advance)
@@ -106,6 +113,7 @@ async def read(
         releases=releases,
         groups=frozenset(groups),
         coverage=coverage,
+        held=held,
     )
 
 
@@ -120,7 +128,9 @@ async def _view(upstream: Upstream, policy: Policy) -> PolicyView:
 @dataclass(frozen=True)
 class _Reading:
     upstream: Upstream
+    # It is set only if it is another cluster.
     hub: Hub | None
+    held: Held | None
     view: PolicyView
     scope: Scope
     coverage: Coverage
@@ -150,14 +160,18 @@ class _Reading:
         is_detailed: Callable[[Kind], bool],
         advance: Callable[[int, int], None],
     ) -> Applications:
-        gathering = Gathering(names, is_detailed, keeps_charted=self.scope.reads_charts)
+        gathering = Gathering(names, is_detailed, keeps_charted=bool(self.scope.renderer))
 
         def take(items: list[AnyApplication], remaining: int) -> None:
             for item in items:
                 gathering.add(item)
             advance(len(items), remaining)
 
-        is_complete = await self._list(self.argo_cd, listing.ARGO_CD, self.scope.namespaces, take)
+        if self.held:
+            is_complete = self._take_held(self.held, names, gathering)
+        else:
+            namespaces = self.scope.namespaces
+            is_complete = await self._list(self.argo_cd, listing.ARGO_CD, namespaces, take)
         if self.hub and not (names.names or gathering.read):
             url = self.upstream.endpoint.url
             message = f"Nothing that was read on the hub names this cluster, {url}."
@@ -167,6 +181,16 @@ class _Reading:
             is_complete &= await self._list(self.upstream, kind, self.own_namespaces, take)
         self.coverage.count(Source.APPLICATIONS, gathering.read)
         return gathering.result(is_complete=is_complete)
+
+    def _take_held(self, held: Held, names: ClusterNames, gathering: Gathering) -> bool:
+        for destination, own in held.by_destination.items():
+            if names.holds(destination) is False:
+                gathering.add_elsewhere(len(own.items), own.parents)
+            else:
+                for item in own.items:
+                    gathering.add(item)
+        self.coverage.gaps += held.gaps
+        return held.is_complete
 
     async def _list(
         self,

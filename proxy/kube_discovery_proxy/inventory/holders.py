@@ -15,6 +15,10 @@ _NESTED = {
 }
 
 
+def is_parent(item: AnyApplication) -> bool:
+    return any((kind.group, kind.kind) in _NESTED for kind, _, _ in item.objects())
+
+
 class Holders:
     def __init__(self) -> None:
         self._known: dict[_Key, Holder] = {}

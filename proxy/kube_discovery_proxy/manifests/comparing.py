@@ -19,6 +19,10 @@ def edits_between(old: Any, new: Any) -> list[Edit]:
     return [*edits, *map(Remove, gone)]
 
 
+def differing(old: Any, new: Any) -> list[Path]:
+    return [edit.path for edit, _ in _differences(old, new, ())]
+
+
 def _placed(edit: Set, gone: dict[Path, Any]) -> Iterator[Edit]:
     """Fill a place from what is gone, in the same list item, with the same value in any case."""
     same = (

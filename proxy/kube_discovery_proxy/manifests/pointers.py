@@ -4,14 +4,23 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import yaml
 
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind, api_version
 from kube_discovery_proxy.manifests.edits import Cursor, Edit, Set
-from kube_discovery_proxy.manifests.objects import Object, Text
+from kube_discovery_proxy.manifests.objects import Text
+
+
+class Item(Protocol):
+    """An object, as it is written or as it is rendered."""
+
+    @property
+    def kind(self) -> Kind: ...
+    @property
+    def place(self) -> Cursor: ...
 
 
 class Selector(NamedTuple):
@@ -71,7 +80,7 @@ class Patch(NamedTuple):
     fields: tuple[str, ...] = ()
 
 
-def references(item: Object) -> Iterator[Selector]:
+def references(item: Item) -> Iterator[Selector]:
     """Find the selectors by which an object looks up another in the cluster."""
     spec = item.place["spec"]
     places = [spec["scaleTargetRef"], spec["targetRef"]]
@@ -93,11 +102,11 @@ def selectors(patches: Iterable[Patch]) -> Iterator[Selector]:
             yield Selector.at(patch.inline)
 
 
-def patches_of(item: Object) -> Iterator[Patch]:
+def patches_of(item: Item) -> Iterator[Patch]:
     return (patch for settings, _ in builds_of(item) for patch in patches_in(settings))
 
 
-def builds_of(item: Object) -> list[tuple[Cursor, str | None]]:
+def builds_of(item: Item) -> list[tuple[Cursor, str | None]]:
     """Find the Kustomize settings in an object of Flux's or Argo CD's.
 
     Each has the path that it builds, from its repository's root, or None for what a chart renders.

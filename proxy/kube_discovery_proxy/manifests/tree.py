@@ -17,14 +17,26 @@ T = TypeVar("T")
 MAX_DEPTH = 200
 # Of one document, with its aliases expanded.
 MAX_VALUES = 2_000_000
+# How many values aliases may add for each character. kubectl has a limit of about that size.
+MAX_ALIASED = 20
 MERGE = "<<"
 
 _REST_OF_LINE = re.compile(r"(?:[ \t]++#[^\r\n]*+)?")
 _TOO_MANY = f"a document of over {MAX_VALUES} values, aliases included; split it"
+_TOO_MANY_ALIASED = "its aliases make too many values, as they do for kubectl; split it"
 _NOT_BLANK = re.compile(r"\S")
 _STARTS = (yaml.MappingStartEvent, yaml.SequenceStartEvent)
 _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 _MAY_BE_TYPED = frozenset("-+.0123456789~nNyYtTfFoO")
+_TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float")}
+_WORDS = {
+    spelling: value
+    for words, value in {"y yes on true": True, "n no off false": False, "~ null ": None}.items()
+    for word in words.split(" ")
+    for spelling in (word, word.title(), word.upper())
+}
+_WHOLE = re.compile(r"[-+]?(0[xX][\da-fA-F]+|0[oO]?[0-7]+|0[bB][01]+|[1-9]\d*|0)", re.ASCII)
+_FLOAT = re.compile(r"[-+]?(\.\d+|\d+(\.\d*)?)([eE][-+]?\d{1,2})?", re.ASCII)
 
 
 class Node:
@@ -34,6 +46,7 @@ class Node:
         "anchored",
         "children",
         "end",
+        "height",
         "in_block",
         "is_block",
         "size",
@@ -51,6 +64,7 @@ class Node:
         # For an alias: the node that it names.
         self.target: Node | None = None
         self.size = 1
+        self.height = 0
 
     def entries(self) -> Iterator[tuple["Node", "Node"]]:
         return pairs(self.children or [])
@@ -89,7 +103,9 @@ def documents(text: str, keys: Container[str] | None = None) -> Iterator[Node]:
         next_event = yamltext.events(_parsable(piece))
         while event := next_event():
             if type(event) is yaml.DocumentStartEvent:
-                root = _Reader(piece, next_event, keys).node(next_event(), 0)
+                root = _Reader(
+                    piece, next_event, keys, event.start_mark.index if event.start_mark else 0
+                ).node(next_event(), 0)
                 stack = [root] if offset else []
                 while stack:
                     node = stack.pop()
@@ -143,17 +159,26 @@ def merged(bases: Any) -> dict[str, Any]:
 
 @lru_cache(4096)
 def plain_value(text: str) -> Any:
-    """Read a scalar that has no quotes. To Kubernetes a date is text."""
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
-    if tag.rpartition(":")[2] in ("null", "bool", "int", "float") and len(text) < 100:
-        with suppress(ValueError):
-            return yaml.constructor.SafeConstructor().construct_object(yaml.ScalarNode(tag, text))
-    return text
+    """Read a scalar that has no quotes, as kubectl does. To it a date is text, and so is 12:30."""
+    if text in _WORDS:
+        return _WORDS[text]
+    digits = text if text[0] in "._" else text.replace("_", "")
+    if len(digits) < 100 and _WHOLE.fullmatch(digits):
+        return int(digits, 8 if re.fullmatch(r"[-+]?0\d+", digits) else 0)
+    return float(digits) if len(digits) < 100 and _FLOAT.fullmatch(digits) else text
+
+
+def _as_a_key(text: str) -> str:
+    """Spell a key that has no quotes as JSON gets it: `on` is "true"."""
+    value = plain_value(text)
+    return json.dumps(value) if isinstance(value, int) else text
 
 
 class _Reader:
-    def __init__(self, text: str, next_event: Any, keys: Container[str] | None) -> None:
+    def __init__(self, text: str, next_event: Any, keys: Container[str] | None, start: int) -> None:
         self._text = text
+        self._start = start
+        self._aliased = 0
         self._next = next_event
         self._keys = keys
         self._anchors: dict[str, Node] = {}
@@ -163,10 +188,9 @@ class _Reader:
         node = Node(event.start_mark.index, event.end_mark.index, None)
         if kind is yaml.ScalarEvent:
             value = node.value = event.value
-            if not (event.style or is_key or event.tag) and (
-                not value or value[0] in _MAY_BE_TYPED
-            ):
-                node.value = plain_value(value)
+            is_bare = event.tag in _TYPED if event.tag else not event.style
+            if is_bare and (not value or value[0] in _MAY_BE_TYPED):
+                node.value = _as_a_key(value) if is_key else plain_value(value)
             elif event.style in ("|", ">"):
                 node.is_block = True
                 node.end = node.start + len(self._text[node.start : node.end].rstrip())
@@ -177,6 +201,12 @@ class _Reader:
             node.target = target
             node.value = target.value
             node.size = target.size
+            node.height = target.height
+            self._aliased += target.size
+            if depth + node.height > MAX_DEPTH:
+                raise _mistake("nesting depth", event)
+            if self._aliased > MAX_ALIASED * (node.end - self._start):
+                raise _mistake(_TOO_MANY_ALIASED, event)
             return node
         else:
             self._fill(node, event, depth)
@@ -205,6 +235,7 @@ class _Reader:
                 children.append(key)
             children.append(child)
             node.size += child.size + is_mapping
+            node.height = max(node.height, child.height + 1)
             if node.size > MAX_VALUES:
                 raise _mistake(_TOO_MANY, start)
             event = self._next()
@@ -213,14 +244,15 @@ class _Reader:
         if not is_mapping:
             node.value = [child.value for child in children]
             return
-        value = {}
+        value: dict[str, Any] = {}
         for key, item in node.entries():
             if key.children is None:
-                value[str(key.value)] = item.value
+                # To kubectl a merge overrides the keys before it.
+                value |= merged(item.value) if key.value == MERGE else {str(key.value): item.value}
                 key.in_block = node.is_block
             elif self._keys is None:
                 raise _mistake("a key that is no text, as in a template", start)
-        node.value = merged(value.pop(MERGE)) | value if MERGE in value else value
+        node.value = value
 
     def _skipped(self, event: Any, depth: int) -> Node:
         """Pass over a value that nobody has asked for. Only what has an anchor is read."""

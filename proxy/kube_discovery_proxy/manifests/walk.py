@@ -26,7 +26,7 @@ class Found(Enum):
     FILE = auto()
     CHART = auto()
     ARCHIVE = auto()
-    # Any other file, and the files of a chart that helm has rendered.
+    # Any other file, and the files of a chart that helm renders.
     OTHER = auto()
 
 
@@ -34,12 +34,13 @@ class Found(Enum):
 class Walk:
     coverage: Coverage
     ignore: Sequence[str] = ()
-    # Whoever is given a chart adds its folder here, if helm has rendered it.
-    rendered: set[Path] = field(default_factory=set)
+    # The work trees that hold the paths, once it has begun.
+    tops: list[Path] = field(default_factory=list)
     # Folders, and the files that were named or linked to, so that nothing is read twice.
     _visited: set[tuple[int, int]] = field(default_factory=set)
 
     def over(self, names: Sequence[str]) -> Iterator[tuple[Found, Path]]:
+        self.tops = work_trees(Path(name).resolve() for name in filter(os.path.exists, names))
         for name in names:
             if not os.path.exists(name):  # noqa: PTH110 (Path.exists can raise)
                 raise UserError(f"there is no file or folder {name}; check the path")
@@ -96,17 +97,15 @@ class Walk:
     def _linked_file(self, path: Path) -> Iterator[tuple[Found, Path]]:
         if found := _found(path):
             if not path.is_file():
-                message = f"{path}: it is a link that leads to no file"
-                self.coverage.miss(
-                    Source.FILES, GapCause.DAMAGED, message, "Mend or remove the link."
-                )
+                self.coverage.notes.append(f"{path} is a link that leads to no file.")
             elif self._is_new_file(path):
                 yield found, path
 
     def _folder(
         self, folder: Path, folders: list[Path], links: list[Path]
     ) -> Iterator[tuple[Found, Path]]:
-        if (folder / "Chart.yaml").is_file():
+        is_chart = (folder / "Chart.yaml").is_file()
+        if is_chart:
             yield Found.CHART, folder
         with os.scandir(folder) as listed:
             entries = sorted(listed, key=lambda entry: entry.name)
@@ -114,7 +113,7 @@ class Walk:
             path = folder / entry.name
             if entry.name == ".git":
                 continue
-            is_rendered = entry.name in _RENDERED and folder in self.rendered
+            is_rendered = is_chart and entry.name in _RENDERED
             if is_rendered or not (_found(path) or entry.is_dir() or entry.is_symlink()):
                 paths = files_in([path], bool) if is_rendered else [path]
                 yield from ((Found.OTHER, path) for path in paths if not self.is_ignored(path))
@@ -153,12 +152,19 @@ def _identity(path: Path) -> tuple[int, int]:
 
 
 def work_trees(paths: Iterable[Path]) -> list[Path]:
-    """Find the Git work trees that hold these paths, or else take their folders."""
+    """Find the Git work trees that hold these paths. Those in none share a folder."""
     tops = set()
-    for path in paths:
-        folder = path if path.is_dir() else path.parent
-        tops.add(next((e for e in (folder, *folder.parents) if (e / ".git").exists()), folder))
-    return sorted(tops)
+    others = []
+    for folder in {path if path.is_dir() else path.parent for path in paths}:
+        if top := next((e for e in (folder, *folder.parents) if (e / ".git").exists()), None):
+            tops.add(top)
+        else:
+            others.append(folder)
+    common = Path(os.path.commonpath(others)) if others else None
+    # Folders that are far apart have a whole disk in common.
+    if common and (common in others or common.is_relative_to(Path.cwd())):
+        others = [common]
+    return sorted({*tops, *others})
 
 
 def files_in(folders: Iterable[Path], wanted: Callable[[str], bool]) -> Iterator[Path]:

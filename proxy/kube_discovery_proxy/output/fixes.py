@@ -4,7 +4,6 @@ from collections import defaultdict
 from typing import Any
 
 from kube_discovery_proxy.apis import lifecycle
-from kube_discovery_proxy.convert import converting
 from kube_discovery_proxy.coverage import Coverage
 from kube_discovery_proxy.fix.files import Fixes
 from kube_discovery_proxy.output.answer import Answer
@@ -28,7 +27,7 @@ def document(fixes: Fixes, answer: Answer) -> dict[str, Any]:
     return answer.document() | {"changes": changes}
 
 
-def show(fixes: Fixes, coverage: Coverage, *, is_done: bool, allows_group_change: bool) -> None:
+def show(fixes: Fixes, coverage: Coverage, *, is_done: bool) -> None:
     screen = Screen(stderr=True)
     fixed = [(file, change) for file, change in fixes.changes if change.new]
     refused = [(file, change) for file, change in fixes.changes if not change.new]
@@ -50,13 +49,6 @@ def show(fixes: Fixes, coverage: Coverage, *, is_done: bool, allows_group_change
     for reason, places in sorted(reasons.items(), key=lambda pair: -len(pair[1])):
         screen.heading(f"Refused {len(places)}: {reason}.", "red")
         screen.items(places)
-    if not allows_group_change and any(converting.moves_group(change) for _, change in fixed):
-        screen.heading("Objects move to another group", "yellow")
-        screen.line(
-            "Argo CD and kubectl keep such an object, and nothing here shows that Flux applies it. "
-            "If Flux does, from another repository, first annotate it with "
-            "kustomize.toolkit.fluxcd.io/prune=disabled, and let that sync."
-        )
     if any(change.old not in lifecycle.BY_KIND for _, change in fixed):
         screen.line(
             "Read the vendor's release notes: its controller may refuse what its CRDs allow."

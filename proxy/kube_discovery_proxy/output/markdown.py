@@ -1,7 +1,8 @@
 """Results for a pull request. No name in them can become a link, a mention or markup."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from kube_discovery_proxy.output.screen import Screen
 from kube_discovery_proxy.text import printable
@@ -10,29 +11,32 @@ from kube_discovery_proxy.text import printable
 _PLAIN = re.compile(
     r"""[("]?(?:[A-Za-z]+(?:['-][A-Za-z]+)*'?|v?\d+(?:\.\d+)*)[)".,:;?]{0,2}""", re.ASCII
 )
+_BROKEN_BAR = "\u00a6"
 
 
 class Markdown(Screen):
-    _in_list = False
+    def __init__(
+        self, *, stderr: bool = False, write: Callable[[str], object] | None = None
+    ) -> None:
+        super().__init__(stderr=stderr)
+        self._write = write or partial(print, file=self._console.file)
+        self._in_list = False
 
     def heading(self, text: str, style: str = "") -> None:
-        self._write(("\n### " if self._started else "## ") + _text(text))
+        self._write(("\n### " if self._started else "## ") + escaped(text))
         self._started = True
         self._in_list = False
 
     def subheading(self, text: str) -> None:
-        self._write(f"\n#### {_text(text)}")
+        self._write(f"\n#### {escaped(text)}")
         self._in_list = False
 
-    def _write(self, text: str) -> None:
-        print(text, file=self._console.file)
-
     def line(self, text: str, *, style: str = "", indent: int = 2, hang: int = 0) -> None:
-        self._write(f"\n{_text(text)}")
+        self._write(f"\n{escaped(text)}")
         self._in_list = False
 
     def item(self, text: str, indent: int = 2) -> None:
-        self._write(("- " if self._in_list else "\n- ") + _text(text))
+        self._write(("- " if self._in_list else "\n- ") + escaped(text))
         self._in_list = True
 
     def command(self, text: str) -> None:
@@ -40,12 +44,20 @@ class Markdown(Screen):
         self._in_list = False
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """Show a table as a list, since a bar ends a cell even inside code."""
+        """Show a table as a list, since its cells may be long."""
         for first, *others in rows:
             cells = (
                 f"{name}: {cell}" for name, cell in zip(columns[1:], others, strict=True) if cell
             )
             self.item("; ".join([str(first), *cells]))
+
+    def grid(self, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        def line(cells: Sequence[str]) -> str:
+            # A bar ends a cell even inside code, so it is spelled as its like.
+            return f"| {' | '.join(escaped(cell.replace('|', _BROKEN_BAR)) for cell in cells)} |"
+
+        self._write("\n".join(["", line(columns), "|---" * len(columns) + "|", *map(line, rows)]))
+        self._in_list = False
 
 
 def screen_for(output_format: str, *, stderr: bool = False) -> Screen | None:
@@ -54,7 +66,7 @@ def screen_for(output_format: str, *, stderr: bool = False) -> Screen | None:
     return screen(stderr=stderr) if screen else None
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     words = printable(text).split()
     return " ".join(word if _PLAIN.fullmatch(word) else _quoted(word) for word in words)
 

@@ -2,8 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis.release import Release
@@ -12,10 +12,12 @@ from kube_discovery_proxy.findings.remedies import (
     ApplyChartCrds,
     DropWebhooks,
     Fix,
+    FixBump,
     Holder,
     Kubectl,
     MigrateCrds,
     MigrateReleases,
+    OnCluster,
     Pause,
     Remedy,
     Resume,
@@ -39,11 +41,19 @@ class Invocation:
     # The start of a command line on which kubectl reaches that cluster, and its hub.
     kubectl: str = "kubectl"
     hub_kubectl: str = "kubectl"
+    # False for a cluster that only its Secret on the hub reaches, which kubectl cannot use.
+    has_context: bool = True
+    # For a fleet: how each of its clusters is reached, by its name.
+    members: Mapping[str, "Invocation"] = field(default_factory=dict)
 
     def spell(self, remedy: Remedy) -> str:  # noqa: C901 - one case for each remedy
         match remedy:
             case Fix():
                 return self._fix(remedy)
+            case FixBump(base):
+                return shlex.join([NAME, "fix", f"--base={base}", "--write", *self.flags])
+            case OnCluster(cluster, own):
+                return self.members[cluster].spell(own)
             case MigrateCrds(names, store):
                 storing = [f"--store={store}"] if store else []
                 flags = *storing, *_targeting(self.target), "--write", *self.flags
@@ -70,12 +80,19 @@ class Invocation:
 
     def _fix(self, fix: Fix) -> str:
         """Spell `fix` for the current folder."""
-        asked = (f for f in self.flags if f.startswith(("--config=", "--crds=", "--upgrade=")))
+        asked = (
+            f for f in self.flags if f.startswith(("--config=", "--crds=", "--upgrade=", "--base="))
+        )
         reaching = [f for f in self.flags if f.startswith(("--kubeconfig=", "--context="))]
-        is_direct = fix.needs_cluster and bool(reaching)
+        if not self.has_context:
+            reaching += (flag for flag in self.flags if flag.startswith("--hub-context="))
+        is_direct = bool(reaching) and (
+            fix.needs_cluster or bool(fix.crds and not self.has_context)
+        )
         source = reaching if is_direct else ["--crds=-"] if fix.crds else []
+        allowing = ["--allow-group-change"] if fix.allows_group_change else []
         command = shlex.join(
-            [NAME, "fix", *_targeting(fix.target), *source, *asked, "--write", "."]
+            [NAME, "fix", *_targeting(fix.target), *source, *asked, *allowing, "--write", "."]
         )
         if is_direct or not fix.crds:
             return command
@@ -110,6 +127,11 @@ def joined(remedies: Iterable[Remedy]) -> list[Remedy]:
     One that moves the storage version does all else too, so no other names those CRDs.
     """
     unique = dict.fromkeys(remedies)
+    by_cluster: dict[str, list[Remedy]] = {}
+    for own in [remedy for remedy in unique if isinstance(remedy, OnCluster)]:
+        by_cluster.setdefault(own.cluster, []).append(own.remedy)
+        del unique[own]
+    on_clusters = (OnCluster(name, r) for name, own in by_cluster.items() for r in joined(own))
     migrations = [remedy for remedy in unique if isinstance(remedy, MigrateCrds)]
     store_of: dict[str, str] = {}
     for migration in sorted(migrations, key=lambda migration: not migration.store):
@@ -119,7 +141,11 @@ def joined(remedies: Iterable[Remedy]) -> list[Remedy]:
         MigrateCrds(tuple(name for name in store_of if store_of[name] == store), store)
         for store in dict.fromkeys(store_of.values())
     )
-    return [*(remedy for remedy in unique if not isinstance(remedy, MigrateCrds)), *merged]
+    return [
+        *(remedy for remedy in unique if not isinstance(remedy, MigrateCrds)),
+        *merged,
+        *on_clusters,
+    ]
 
 
 def _targeting(target: Release | None) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ PROGRESS_SECONDS = 10
 _GLUE = "\u00b7"
 # The end of the first line of a clear result.
 NOT_JUDGED = "nodes, fields and features were not judged"
+STYLES = {Outcome.BLOCKED: "red", Outcome.UNCERTAIN: "yellow", Outcome.CLEAR: "green"}
 
 
 class Screen:
@@ -38,12 +39,12 @@ class Screen:
 
     def verdict(self, outcome: Outcome, *, blocked: str, uncertain: str, clear: str) -> None:
         """Show the first line of a result."""
-        text, style = {
-            Outcome.BLOCKED: (f"Blocked: {blocked}.", "red"),
-            Outcome.UNCERTAIN: (uncertain, "yellow"),
-            Outcome.CLEAR: (clear, "green"),
-        }[outcome]
-        self.heading(text, style)
+        texts = {
+            Outcome.BLOCKED: f"Blocked: {blocked}.",
+            Outcome.UNCERTAIN: uncertain,
+            Outcome.CLEAR: clear,
+        }
+        self.heading(texts[outcome], STYLES[outcome])
 
     def gaps(self, coverage: Coverage) -> None:
         self.bullets("Not read", [gap.sentence for gap in coverage.gaps])
@@ -99,6 +100,15 @@ class Screen:
         for *first, last in cells:
             start = "".join(f"{cell:{width}}  " for cell, width in zip(first, widths, strict=True))
             self.line(start + last, style="dim" if [*first, last] == head else "", hang=len(start))
+
+    def grid(self, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        """Show a table whose columns are names, and whose cells are short."""
+        cells = [list(map(printable, row)) for row in (columns, *rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        self._console.print()
+        for number, row in enumerate(cells):
+            line = "  ".join(f"{cell:{width}}" for cell, width in zip(row, widths, strict=True))
+            self._console.print(Text(f"  {line}".rstrip(), "" if number else "dim"), soft_wrap=True)
 
 
 class _Lines:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 
+from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.apis.removals import Remover
 from kube_discovery_proxy.coverage import Gap, GapCause, Source
@@ -10,6 +11,7 @@ from kube_discovery_proxy.findings import uses
 from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Problem
 from kube_discovery_proxy.findings.remedies import Fix
 from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.inventory.helm_releases import ReleaseName
 
 _FIX = "Run `fix` as below in a clone of each repository, push the change, and let it sync."
 _FIX_BY_HAND = "Run `fix` with the same --crds in a clone of each repository, and let that sync."
@@ -29,6 +31,7 @@ def check(
         view.effective_target if by_target else None,
         tuple(crd.name for crd in crds),
         needs_cluster=any(crd.has_webhook for crd in crds),
+        allows_group_change=_are_argo_cds_alone(inventory, movable),
     )
     for use in found:
         if use not in movable:
@@ -41,6 +44,15 @@ def check(
     yield from _not_judged(inventory)
 
 
+def _are_argo_cds_alone(inventory: Inventory, movable: list[Finding]) -> bool:
+    """Tell whether objects change their group, and only Argo CD applies them. It keeps them."""
+    moving = [use for use in movable if lifecycle.BY_KIND.get(use.api) in lifecycle.TWINS]
+    of_helm = {kind for release in inventory.releases.values() for kind in release.current_kinds}
+    holders = {place.application.partition(" ")[0] for use in moving for place in use.places}
+    is_whole = inventory.applications.is_complete and not inventory.coverage.gaps
+    return is_whole and holders == {"Application"} and of_helm.isdisjoint(use.api for use in moving)
+
+
 def _uses(inventory: Inventory, adapting: Mapping[Kind, Set[str]]) -> Iterator[Finding]:
     for kind, all_places in sorted(inventory.applications.places.items()):
         places = [place for place in all_places if place.application not in adapting.get(kind, ())]
@@ -51,7 +63,7 @@ def _uses(inventory: Inventory, adapting: Mapping[Kind, Set[str]]) -> Iterator[F
 
 def _not_judged(inventory: Inventory) -> Iterator[Evidence]:
     applications = inventory.applications
-    if applications.remote:
+    if applications.remote and not inventory.held:
         yield Note(f"Applications for other clusters were skipped: {applications.remote}.")
     if applications.named:
         yield Gap(
@@ -61,6 +73,12 @@ def _not_judged(inventory: Inventory) -> Iterator[Evidence]:
             "The name may be this cluster's, so keepInUse and -o config keep what they use.",
             "Grant list on the cluster Secrets, which resolve those names.",
         )
+    yield from (gap for _, gap in untold(inventory))
+
+
+def untold(inventory: Inventory) -> Iterator[tuple[ReleaseName | None, Gap]]:
+    """Give the gap for each status that tells nothing, with the Helm release that could tell."""
+    applications = inventory.applications
     for title, error in sorted(applications.needs.unread.items()):
         release = applications.stand_ins.get(title)
         if not release or release not in inventory.releases or inventory.releases[release].problem:
@@ -68,4 +86,8 @@ def _not_judged(inventory: Inventory) -> Iterator[Evidence]:
             remedy = "Mend the application or delete it."
             if release:
                 remedy = f"Let plan read the Helm release {release}, once there is one."
-            yield Gap(Source.APPLICATIONS, GapCause.PARTIAL, message, remedy)
+            project = applications.projects.get(title, "")
+            yield (
+                release,
+                Gap(Source.APPLICATIONS, GapCause.PARTIAL, message, remedy, project=project),
+            )

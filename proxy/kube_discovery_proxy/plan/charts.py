@@ -1,189 +1,207 @@
-"""Each Application's chart, rendered for today's APIs and for those after the removal."""
+"""Each application's charts, rendered for today's APIs and for those after the removal."""
 
-import tempfile
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import partial
 
-import yaml
 from msgspec.structs import replace
 
-from kube_discovery_proxy import NAME
 from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Kind
-from kube_discovery_proxy.apis.release import Release
-from kube_discovery_proxy.coverage import Coverage, GapCause, Source
-from kube_discovery_proxy.findings import uses
-from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Place, Problem, Step
+from kube_discovery_proxy.apis.offer import Offer
+from kube_discovery_proxy.coverage import Coverage, Gap, GapCause, Source
+from kube_discovery_proxy.findings import charts, uses
+from kube_discovery_proxy.findings.finding import Evidence, Note, Place, Problem
+from kube_discovery_proxy.findings.question import Question
 from kube_discovery_proxy.findings.result import Result
-from kube_discovery_proxy.gitops import listing
-from kube_discovery_proxy.gitops.applications import Application, Renderer
+from kube_discovery_proxy.gitops.applications import Application
+from kube_discovery_proxy.inventory import live_charts
 from kube_discovery_proxy.inventory.applications import place_of
 from kube_discovery_proxy.inventory.cluster import Inventory
-from kube_discovery_proxy.manifests.objects import Text
+from kube_discovery_proxy.inventory.live_charts import LiveChart
 from kube_discovery_proxy.policy.verdicts import PolicyView, State
-from kube_discovery_proxy.rendering import helm
-from kube_discovery_proxy.rendering.chart_files import ChartFetcher
-from kube_discovery_proxy.rendering.repositories import FetchError
-from kube_discovery_proxy.system.programs import ProgramError
-from kube_discovery_proxy.text import clip, without_passwords
+from kube_discovery_proxy.rendering import comparing
+from kube_discovery_proxy.rendering.documents import Manifest, Output
+from kube_discovery_proxy.rendering.failures import RenderError
+from kube_discovery_proxy.rendering.recipes.argo import ArgoSource
+from kube_discovery_proxy.rendering.renderer import AT_ONCE, Site
+from kube_discovery_proxy.system.workers import for_each
+from kube_discovery_proxy.text import some
 
-_BY_HAND = "Mend that, or compare `helm template` with and without the old --api-versions."
-# For each problem: the action, the message and the advice.
-_WORDS = {
-    Problem.PRUNED: (
-        "Keep these charts rendering {}",
-        "They stop rendering these objects once the old version is gone, and Argo CD prunes them.",
-        "Upgrade the chart to one that knows the new version. If the objects are to go, turn them "
-        "off by a value, and let that sync.",
-    ),
-    Problem.REMOVED: (
-        "Upgrade the charts that need {}",
-        "They render it even once it is gone, so their sync would fail.",
-        "",
-    ),
-    Problem.HIDDEN: (
-        "Keep what the charts with {} test for",
-        "They stop rendering these objects under this policy, so Argo CD would prune them.",
-        "Turn protectCharts on, as `--charts -o config` does.",
-    ),
-}
-
-# The objects of one render, by what stays the same when their version changes.
-_Objects = dict[tuple[str, str, str], tuple[Kind, Place]]
+_BY_HAND = (
+    "Put that right, or compare `helm template` with and without the old --api-versions and give "
+    "--no-charts."
+)
 
 
 @dataclass(frozen=True)
 class Rendered:
     result: Result
     # For each removed kind: the applications that render its replacement once it is gone.
-    adapting: Mapping[Kind, Set[str]]
+    adapting: Mapping[Kind, Set[str]] = field(default_factory=dict)
+
+
+@dataclass
+class _Difference:
+    """What the removal does to one chart."""
+
+    places: list[tuple[Kind, Problem, Place]] = field(default_factory=list)
+    # The removed kinds that it leaves by itself.
+    leaves: set[Kind] = field(default_factory=set)
+    error: RenderError | None = None
 
 
 async def check(inventory: Inventory) -> Rendered:
+    scope = inventory.scope
     charted = inventory.applications.charted
-    if not charted:
-        return Rendered(Result(), {})
-    comparison = _Comparison(inventory.view)
-    plain = await listing.without_helm(inventory.hub, {item.settings_namespace for item in charted})
-    with (
-        tempfile.TemporaryDirectory(prefix=f"{NAME}-") as scratch,
-        inventory.progress("Rendering charts") as advance,
-    ):
-        fetcher = ChartFetcher(Path(scratch))
-        for done, item in enumerate(charted, 1):
-            if isinstance(item, Application):
-                comparison.add(item, fetcher, may_hold_charts=item.settings_namespace not in plain)
-            else:
-                message = f"{item.title}: Flux's charts are not fetched."
-                comparison.coverage.miss(Source.CHARTS, GapCause.PARTIAL, message, _BY_HAND)
-            advance(1, len(charted) - done)
-    found = Result.of(Source.CHARTS, comparison.evidence())
-    result = Result.merge(Result.of_reading(comparison.coverage), found)
-    return Rendered(result, dict(comparison.adapting))
+    if not (charted and scope.renderer):
+        return Rendered(Result())
+    comparison = _Comparison(inventory.view, Site(scope.renderer))
+    if not (scope.renders_charts or comparison.removed):
+        return Rendered(Result())
+    if scope.renders_charts is False:
+        text = (
+            "Charts were not rendered, as asked. One that tests for the old API may lose objects."
+        )
+        return Rendered(Result(notes=(Note(text),), not_rendered=len(charted)))
+    found = dict(enumerate([chart async for chart in live_charts.read(inventory)]))
+    differences = {}
+    pool = scope.renderer.pool
+
+    async def compare(number: int) -> None:
+        loop = asyncio.get_running_loop()
+        differences[number] = await loop.run_in_executor(pool, comparison.of, found[number])
+        advance(1, len(found) - len(differences))
+
+    with inventory.progress("Rendering charts") as advance:
+        await for_each(found, compare, AT_ONCE)
+    return comparison.result([(chart, differences[number]) for number, chart in found.items()])
 
 
 class _Comparison:
-    def __init__(self, view: PolicyView) -> None:
-        self.coverage = Coverage()
-        self.adapting = defaultdict[Kind, set[str]](set)
+    def __init__(self, view: PolicyView, site: Site) -> None:
         self._view = view
-        self._places = defaultdict[tuple[Kind, Problem], list[Place]](list)
+        self._site = site
         # Argo CD offers a chart each kind that it can list and watch.
-        self._today = {
+        today = {
             Kind(group, version.name, resource.kind)
             for group, versions in view.catalog.items()
             for version in versions
             for resource in (version.resources or {}).values()
             if resource.watchable
         }
-        removed = {kind for kind in self._today if uses.is_removed(view, kind)}
-        endings = (uses.finding(view, kind) for kind in removed)
-        successors = {use.replacement for use in endings if use and use.replacement}
-        self._later = self._today - removed | successors
+        self.removed = {kind for kind in today if uses.is_removed(view, kind)}
+        endings = (uses.finding(view, kind) for kind in self.removed)
+        later = today - self.removed | {
+            use.replacement for use in endings if use and use.replacement
+        }
         if view.target and view.target != view.server:
-            self._later |= lifecycle.served_by(view.target)
-        self._shown = {
+            later |= lifecycle.served_by(view.target)
+        shown = {
             kind
-            for kind in self._today
+            for kind in today
             if view.policy.protect_charts
             or uses.effect(view, view.api_of(kind)).state is State.SHOWN
         }
+        server = view.server or lifecycle.NEWEST
+        self._today = Offer.of(server, today)
+        self._later = Offer.of(view.effective_target or server, later)
+        self._shown = Offer.of(server, shown)
 
-    def add(self, item: Application, fetcher: ChartFetcher, *, may_hold_charts: bool) -> None:
-        coverage = self.coverage
-        wanted = {Renderer.CHART, Renderer.KUSTOMIZE} if may_hold_charts else {Renderer.CHART}
-        for state in (state for state in item.sources() if state.renderer in wanted):
-            try:
-                self._compare(item, *fetcher.prepare(item, state))
+    def of(self, chart: LiveChart) -> _Difference | None:
+        """Render one chart before and after. It gives None for a kustomization that has none."""
+        try:
+            return None if self._has_no_chart(chart) else self._compare(chart)
+        except RenderError as error:
+            return _Difference(error=error)
+
+    def result(self, compared: list[tuple[LiveChart, _Difference | None]]) -> Rendered:
+        coverage = Coverage()
+        places = defaultdict[tuple[Kind, Problem], list[Place]](list)
+        adapting = defaultdict[Kind, set[str]](set)
+        failures = defaultdict[tuple[str, str], list[str]](list)
+        harmless = []
+        for chart, difference in compared:
+            if not difference:
+                continue
+            for kind, problem, place in difference.places:
+                places[kind, problem].append(place)
+            for kind in difference.leaves:
+                adapting[kind].add(chart.item.title)
+            if not difference.error:
                 coverage.count(Source.CHARTS)
-            except (FetchError, ProgramError, OSError, yaml.YAMLError) as error:
-                why = "it renders no valid YAML" if isinstance(error, yaml.YAMLError) else error
-                url = clip(without_passwords(state.source.repo_url))
-                message = f"{item.title}: {url} was not read: {why}."
-                coverage.miss(Source.CHARTS, GapCause.FAILED, message, _BY_HAND)
-
-    def evidence(self) -> Iterator[Evidence]:
-        for (kind, problem), places in sorted(self._places.items()):
-            action, message, advice = _WORDS[problem]
-            known = uses.finding(self._view, kind)
-            yield Finding(
-                api=kind,
-                status=problem,
-                removed_by=known.removed_by if known else "",
-                removed_in=known.removed_in if known else "",
-                replacement=known.replacement if known else None,
-                blocks=True,
-                step=Step.MOVE_WRITERS,
-                action=action.format(kind),
-                message=message,
-                advice=advice,
-                places=tuple(places),
-            )
-        for kind, titles in sorted(self.adapting.items()):
-            yield Note(
-                f"These leave {kind} by themselves once it is gone: {', '.join(sorted(titles))}."
-            )
-
-    def _compare(self, item: Application, chart: Path, flags: list[str]) -> None:
-        view = self._view
-        own = place_of(item)
-
-        def render(release: Release | None, kinds: set[Kind]) -> _Objects:
-            assert release
-            return {
-                _identity(rendered.kind, rendered.title): (
-                    rendered.kind,
-                    replace(own, file=name, object=rendered.title),
+            elif self._may_matter(difference.error.text):
+                failures[str(difference.error), place_of(chart.item).project].append(
+                    chart.item.title
                 )
-                for name, documents in helm.render(chart, release, kinds, flags).items()
-                for rendered in Text.of(b"\n---\n".join(documents)).each_object()
-            }
+            else:
+                harmless.append(chart.item.title)
+        for (why, project), titles in failures.items():
+            message = f"The charts of {some(titles, 3)} were not rendered: {why}."
+            gap = Gap(Source.CHARTS, GapCause.FAILED, message, _BY_HAND, project=project)
+            coverage.gaps.append(gap)
+        if harmless:
+            coverage.not_rendered = len(harmless)
+            coverage.notes.append(
+                f"These do not render, but name no API in question: {some(harmless, 3)}."
+            )
+        evidence = [*charts.findings(self._view, places), *_adapting(adapting)]
+        result = Result.merge(Result.of_reading(coverage), Result.of(Source.CHARTS, evidence))
+        return Rendered(result, dict(adapting))
 
-        today = render(view.server, self._today)
-        later = render(view.effective_target, self._later)
-        shown = today if self._shown == self._today else render(view.server, self._shown)
-        if today.keys() - later.keys() or today.keys() - shown.keys():
-            again = render(view.server, self._today)  # a name may be random
-            today = {key: value for key, value in today.items() if key in again}
-        failing = [rendered for rendered in later.values() if uses.is_removed(view, rendered[0])]
-        for kind, place in failing:
-            self._places[kind, Problem.REMOVED].append(place)
-        for key, (kind, place) in today.items():
-            if key not in later:
-                self._places[kind, Problem.PRUNED].append(place)
-            elif key not in shown:
-                self._places[kind, Problem.HIDDEN].append(place)
-        # Another source of the application may have the kind too, and a twin's move can prune.
-        is_known = len(list(item.sources())) == 1
-        for kind in {kind for kind, _ in today.values()} - {kind for kind, _ in failing}:
-            moves = all(key in later for key, (other, _) in today.items() if other == kind)
-            is_twin = lifecycle.BY_KIND.get(kind) in lifecycle.TWINS
-            if is_known and moves and not is_twin and uses.is_removed(view, kind):
-                self.adapting[kind].add(item.title)
+    def _may_matter(self, text: str | None) -> bool:
+        is_hidden = self._shown != self._today and "Capabilities" in (text or "")
+        return is_hidden or Question(self._view).may_matter(text)
+
+    def _has_no_chart(self, chart: LiveChart) -> bool:
+        source = chart.recipe
+        if not (chart.is_kustomization and isinstance(source, ArgoSource)):
+            return False
+        inputs = source.own_inputs(Site(self._site.renderer, self._site.open(source.pin)))
+        return not (inputs.charts or inputs.pins)
+
+    def _compare(self, chart: LiveChart) -> _Difference:
+        render = partial(chart.recipe.render, self._site)
+        today = render(self._today)
+        try:
+            later = render(self._later)
+        except RenderError as error:
+            raise RenderError(f"they render today, but not with the new APIs; {error}") from None
+        pruned = comparing.lost(render, self._today, today, later)
+        is_argo_cds = isinstance(chart.item, Application)
+        shown = render(self._shown) if is_argo_cds and self._shown != self._today else today
+        hidden = [m for m in comparing.lost(render, self._today, today, shown) if m not in pruned]
+        failing = [
+            m for m in comparing.objects_of(later).values() if uses.is_removed(self._view, m.kind)
+        ]
+        own = place_of(chart.item)
+        found = {Problem.REMOVED: failing, Problem.PRUNED: pruned, Problem.HIDDEN: hidden}
+        places = [
+            (item.kind, problem, replace(own, file=item.document.template, object=item.title))
+            for problem, items in found.items()
+            for item in items
+        ]
+        if today.lacking:
+            return _Difference(
+                places, error=RenderError(f"it lacks {some(today.lacking, 2)}", today.text)
+            )
+        # Another source may have the kind too. And Flux renders anew only for a new release.
+        is_known = isinstance(chart.item, Application) and len(list(chart.item.sources())) == 1
+        return _Difference(places, self._left(today, [*failing, *pruned]) if is_known else set())
+
+    def _left(self, today: Output, staying: list[Manifest]) -> set[Kind]:
+        """Find the removed kinds that a chart leaves by itself. A twin's move can prune."""
+        kinds = {item.kind for item in comparing.objects_of(today).values()}
+        return {
+            kind
+            for kind in kinds - {item.kind for item in staying}
+            if uses.is_removed(self._view, kind)
+            and lifecycle.BY_KIND.get(kind) not in lifecycle.TWINS
+        }
 
 
-def _identity(kind: Kind, title: str) -> tuple[str, str, str]:
-    api = lifecycle.BY_KIND.get(kind)
-    return lifecycle.TWINS.get(api, kind.group) if api else kind.group, kind.kind, title
+def _adapting(adapting: Mapping[Kind, Set[str]]) -> Iterator[Evidence]:
+    for kind, titles in sorted(adapting.items()):
+        yield Note(f"These leave {kind} by themselves once it is gone: {some(sorted(titles))}.")

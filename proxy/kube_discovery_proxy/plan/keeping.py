@@ -24,7 +24,7 @@ def policy_for(inventory: Inventory) -> Policy:
         policy,
         keep=(*policy.keep, *map(Rule.parse, sorted(keep))),
         removals=tuple(removals.values()),
-        protect_charts=policy.protect_charts or inventory.scope.reads_charts,
+        protect_charts=policy.protect_charts or bool(inventory.scope.renders_charts),
     )
 
 

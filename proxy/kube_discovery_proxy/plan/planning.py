@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from kube_discovery_proxy.coverage import Source
 from kube_discovery_proxy.findings.finding import Finding, Note, Problem
+from kube_discovery_proxy.findings.question import Question
 from kube_discovery_proxy.findings.remedies import ApplyChartCrds
 from kube_discovery_proxy.findings.result import Result
 from kube_discovery_proxy.inventory.cluster import Inventory
@@ -18,6 +19,7 @@ from kube_discovery_proxy.plan import (
     policy,
     request_counts,
     sweeps,
+    unread,
 )
 from kube_discovery_proxy.plan.crds import (
     dry_runs,
@@ -41,6 +43,8 @@ class Asker:
     has_policy: bool = True
     # Whether the new CRDs came through a pipe, so that no command can name them again.
     has_piped_crds: bool = False
+    # As with `--fail-on deprecated`.
+    counts_deprecated: bool = False
 
 
 def as_the_proxy_sees(inventory: Inventory) -> Inventory:
@@ -81,6 +85,8 @@ async def make(inventory: Inventory, asker: Asker) -> Result:
         Result.of("discovery", discovery.check(inventory)),
         Result.of("policy", policy.check(inventory, has_policy=asker.has_policy)),
     )
+    question = Question(inventory.view, asker.counts_deprecated)
+    result = await unread.weighed(inventory, result, question)
     asked = inventory.view.policy
     if asked.upgrade and not asked.target_version:
         result = _only_for_the_vendor(result, asked)

@@ -46,5 +46,5 @@ def _remarks(inventory: Inventory) -> Iterator[str]:
         yield warning.sentence
     for rule in view.policy.unmatched(view.catalog):
         yield f"The rule {rule.text} matches nothing."
-    if not (view.policy.protect_charts or inventory.scope.reads_charts):
+    if not (view.policy.protect_charts or inventory.scope.renders_charts):
         yield _CHARTS

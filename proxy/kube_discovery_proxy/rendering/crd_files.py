@@ -1,7 +1,6 @@
 """Reading CRDs: those that `--crds` names, and those that a work tree has."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from kube_discovery_proxy.apis import crds, lifecycle
 from kube_discovery_proxy.apis.definition import Definition, FromChart
 from kube_discovery_proxy.apis.keywords import MalformedError
 from kube_discovery_proxy.apis.names import Kind
+from kube_discovery_proxy.apis.offer import Offer
 from kube_discovery_proxy.coverage import Coverage
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.manifests import kustomization, walk
@@ -23,9 +23,10 @@ from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.objects import MAX_BYTES, Object, Text
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
 from kube_discovery_proxy.manifests.walk import Found, Walk
-from kube_discovery_proxy.rendering import helm
+from kube_discovery_proxy.rendering import charts, helm, renderer
+from kube_discovery_proxy.rendering.failures import RenderError
+from kube_discovery_proxy.rendering.trees import Folder
 from kube_discovery_proxy.system import yamlfile, yamltext
-from kube_discovery_proxy.system.programs import ProgramError
 
 CRD = Kind("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
 _PIPE = "into --crds -"
@@ -89,24 +90,24 @@ def _definition(item: Object, origin: str) -> Definition:
 def _rendered(data: bytes, origin: str) -> Iterator[Definition]:
     """Read a pipe, in which `helm template` may have named the file of each document."""
     found = in_text(data, origin)
-    charts = {
-        name: _from_chart(source.partition("/")[0], "", source)
-        for source, document in helm.sources(data)
-        for name in (definition.crd.name for definition in in_text(document, origin))
+    origins = {
+        name: FromChart(source.partition("/")[0], "", helm.is_in_crds(source))
+        for source, document in helm.sources(Text.of(data).text)
+        for name in (definition.crd.name for definition in in_text(document.encode(), origin))
     }
-    return (replace(definition, chart=charts.get(definition.crd.name)) for definition in found)
+    return (replace(definition, chart=origins.get(definition.crd.name)) for definition in found)
 
 
 def _in_chart(path: Path) -> Iterator[Definition]:
-    for source, document in helm.sources(helm.template(path, lifecycle.NEWEST)):
-        name, _, file = source.partition("/")
-        chart = _from_chart(name, str(path.absolute()), source)
-        for definition in in_text(document, str(path / file)):
+    whole = path.resolve()
+    with renderer.started(may_fetch=True) as own:
+        tree = Folder(Path(whole.anchor))
+        offer = Offer.default(lifecycle.NEWEST)
+        output = own.chart(tree, str(whole.relative_to(whole.anchor)), helm.Settings(), offer)
+    for document in output.documents:
+        chart = FromChart(output.versions[0].name, str(path.absolute()), document.is_in_crds)
+        for definition in in_text(document.text.encode(), str(path / document.template)):
             yield replace(definition, chart=chart)
-
-
-def _from_chart(name: str, path: str, source: str) -> FromChart:
-    return FromChart(name, path, bool(re.match(r"[^/]+/(charts/[^/]+/)*crds/", source)))
 
 
 def _read_one(name: str) -> _Input:
@@ -139,12 +140,11 @@ def _definitions(name: str) -> Iterator[Definition]:
                 _check_plain(path, is_named=path == Path(name))
             elif found is Found.FILE:
                 yield from (_rendered if is_pipe else in_text)(_content(path), str(path))
-            elif found is Found.CHART or (found is Found.ARCHIVE and helm.is_packed_chart(path)):
-                walker.rendered.add(path)
+            elif found is Found.CHART or (found is Found.ARCHIVE and charts.is_packed(path)):
                 yield from _in_chart(path)
         except OSError as error:
             raise UserError(f"cannot read {path}: {error.strerror}; check --crds") from None
-        except ProgramError as error:
+        except RenderError as error:
             raise UserError(
                 f"{path}: the chart was not rendered; {error}; "
                 f"pipe `helm template --include-crds`, with your values, {_PIPE}"

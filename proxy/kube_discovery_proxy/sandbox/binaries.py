@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kube_discovery_proxy import NAME
 from kube_discovery_proxy.errors import UserError
+from kube_discovery_proxy.system.files import cache_folder
 
 ETCD = "etcd==3.4.16"
 CHANNEL = "conda-forge"
@@ -30,11 +30,11 @@ def kubernetes(name: str, release: str) -> Path:
 
 
 def program(name: str, *packages: str) -> Path:
-    prefix = cache() / packages[0].replace("==", "-")
+    prefix = cache_folder() / packages[0].replace("==", "-")
     complete = prefix / ".complete"
     if not complete.exists():
-        cache().mkdir(parents=True, exist_ok=True)
-        with (cache() / "lock").open("w") as lock:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with (cache_folder() / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
                 _fetch(prefix, packages)
@@ -42,15 +42,11 @@ def program(name: str, *packages: str) -> Path:
     return prefix / "bin" / name
 
 
-def cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", NAME)
-
-
 def _fetch(prefix: Path, packages: Sequence[str]) -> None:
     wanted = " and ".join(packages)
     cause = ""
     command = [sys.executable, "-m", __name__, CHANNEL, str(prefix), *packages]
-    print(f"Fetching {wanted} into {cache()}, once.", file=sys.stderr)
+    print(f"Fetching {wanted} into {cache_folder()}, once.", file=sys.stderr)
     for seconds in TRIES:
         if cause:
             print(f"Trying again: {cause}.", file=sys.stderr)
@@ -86,7 +82,7 @@ async def _install(channel: str, prefix: str, *packages: str) -> None:
             f"for {platform.system()} on {platform.machine()}; "
             "the sandbox is known to work on Linux on x86-64, in a container too"
         ) from None
-    await rattler.install(records, prefix, cache() / "packages", show_progress=True)
+    await rattler.install(records, prefix, cache_folder() / "packages", show_progress=True)
 
 
 if __name__ == "__main__":

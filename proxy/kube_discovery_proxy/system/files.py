@@ -5,6 +5,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from kube_discovery_proxy import NAME
+
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
     """Write so that a reader sees the old file or the new, after a crash or on a full disk too."""
@@ -30,3 +32,7 @@ def remove_drafts(directory: Path, pattern: str) -> None:
     with suppress(OSError):
         for draft in directory.glob(f".{pattern}"):
             draft.unlink()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", NAME)

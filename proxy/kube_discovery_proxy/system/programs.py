@@ -1,4 +1,4 @@
-"""Running the user's own git and helm."""
+"""Running the user's own git, helm and kustomize."""
 
 import os
 import signal
@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from kube_discovery_proxy.text import clip, without_passwords
-
 TIMEOUT_SECONDS = 120
+
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 class ProgramError(Exception):
-    """A program failed. The text ends a sentence: what it said, or why it did not run."""
+    """A program failed. What it `said` can quote a value or a token, so it is never shown."""
 
-    def __init__(self, message: str, said: bytes = b"") -> None:
+    def __init__(self, message: str, said: str = "") -> None:
         super().__init__(message)
         self.said = said
 
@@ -33,16 +33,29 @@ def run(*command: str | Path, stdin: bytes = b"", env: Mapping[str, str] = {}) -
         )
     except OSError as error:
         raise ProgramError(f"cannot run {command[0]} ({error.strerror}); install it") from None
+    except ValueError:
+        raise ProgramError(f"an argument for {command[0]} is no text") from None
     with process:
+        _running.add(process)
         try:
             stdout, stderr = process.communicate(stdin, TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             raise ProgramError(f"{command[0]} did not finish in {TIMEOUT_SECONDS} s") from None
         finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+            _running.discard(process)
+            _end(process)
     if process.returncode:
-        said = without_passwords(" ".join(stderr.decode(errors="replace").split()))
-        raise ProgramError(f"{command[0]} says: {clip(said)}", stderr)
+        raise ProgramError(f"{command[0]} fails", stderr.decode(errors="replace"))
     return stdout
+
+
+def end_all() -> None:
+    """End the programs that other threads wait for. Ctrl-C does not reach them by itself."""
+    for process in list(_running):
+        _end(process)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)

@@ -136,6 +136,20 @@ def load(paths: list[Path], context_name: str | None = None) -> Endpoint:
     )
 
 
+def servers(paths: list[Path]) -> dict[str, str]:
+    """Give the server of each context, as it is written."""
+    reader = Reader(_FORGIVEN)
+    files = [reader.fields(_load(path), _FILE_KEYS.split()) for path in reversed(paths)]
+
+    def each(section: str, key: str) -> dict[str, str]:
+        entries = (e for file in files for e in _named(reader, file.get(f"{section}s"), section))
+        keys = _KEYS[section].split()
+        return {name: reader.text(reader.fields(node, keys).get(key)) for name, node in entries}
+
+    clusters = each("cluster", "server")
+    return {name: clusters.get(cluster, "") for name, cluster in each("context", "cluster").items()}
+
+
 def _load(path: Path) -> Node | None:
     try:
         with path.open("rb") as file:

@@ -4,12 +4,16 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cache, partial
 
+from msgspec import structs
+
 from kube_discovery_proxy.apis.names import Kind
 from kube_discovery_proxy.findings import uses
 from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Place, Step
 from kube_discovery_proxy.findings.versions import Versions
 from kube_discovery_proxy.inventory import owned_objects
 from kube_discovery_proxy.inventory.cluster import Inventory
+from kube_discovery_proxy.inventory.custom_objects import Owned
+from kube_discovery_proxy.kube.metadata import object_name
 from kube_discovery_proxy.text import count
 
 
@@ -30,7 +34,8 @@ async def check(inventory: Inventory) -> list[Evidence]:
     places = defaultdict[Kind, list[Place]](list)
     for api, item in owned.items:
         for kind in filter(is_ending, set(item.owner_kinds)):
-            places[kind].append(Place(object=item.title, detail=api.resource))
+            owner = _applier(inventory, item, kind)
+            places[kind].append(structs.replace(owner, object=item.title, detail=api.resource))
     evidence: list[Evidence] = [
         _finding(inventory, suspects[kind.group_kind], kind, places[kind])
         for kind in sorted(places)
@@ -38,6 +43,15 @@ async def check(inventory: Inventory) -> list[Evidence]:
     if owned.gap:
         evidence.append(owned.gap if inventory.expects_removal else Note(owned.gap.message))
     return evidence
+
+
+def _applier(inventory: Inventory, item: Owned, kind: Kind) -> Place:
+    """Find the application that has an object's owner of this kind."""
+    owners = inventory.applications.owners
+    references = zip(item.owner_kinds, item.metadata.owner_references or (), strict=True)
+    name = next(str(reference.get("name")) for other, reference in references if other == kind)
+    titles = object_name(item.metadata.namespace, name), name
+    return next(filter(None, (owners.get((kind.group_kind, title)) for title in titles)), Place())
 
 
 def _finding(inventory: Inventory, versions: Versions, kind: Kind, places: list[Place]) -> Finding:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 
+from kube_discovery_proxy.gitops import remote_endpoint
 from kube_discovery_proxy.gitops.cluster_secret import RemoteCluster
 from kube_discovery_proxy.kube.credentials.endpoint import (
     Credential,
     Endpoint,
     Login,
-    proxy_from_environment,
     static_login,
 )
 from kube_discovery_proxy.serve.steps.identity import Passthrough
@@ -65,18 +65,7 @@ class Borrowed(Passthrough):
 
 def reach(remote: RemoteCluster, *, http2: bool) -> tuple[Endpoint, Passthrough]:
     identity, login = _identity(remote)
-    endpoint = Endpoint(
-        url=str(remote.server.with_user(None).with_query(None)).rstrip("/"),
-        login=login,
-        authority=remote.authority or None,
-        insecure=remote.insecure,
-        server_name=remote.server_name or None,
-        # The changed Secret displaces both of these in the controller.
-        proxy_url=remote.proxy_url or proxy_from_environment(remote.server),
-        http2=http2,
-        secret=remote.secret,
-    )
-    return endpoint, identity
+    return remote_endpoint.of(remote, login, http2=http2), identity
 
 
 def _identity(remote: RemoteCluster) -> tuple[Passthrough, Login]:

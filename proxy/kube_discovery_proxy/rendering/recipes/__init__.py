@@ -1,0 +1,1 @@
+"""How Argo CD and Flux each turn their objects into runs of helm and kustomize."""

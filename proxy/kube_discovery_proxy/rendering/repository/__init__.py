@@ -1,0 +1,1 @@
+"""What one tree deploys: its applications and releases, and the clusters that they go to."""

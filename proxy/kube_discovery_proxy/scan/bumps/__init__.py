@@ -1,0 +1,1 @@
+"""The checks of `--base`. Only what a change brings blocks."""
