@@ -15,6 +15,7 @@ from tests.benchmark import (
     http1,
     http2,
     memory,
+    rendering,
     routes,
     table,
 )
@@ -33,6 +34,7 @@ PARTS += [
     finding.fix_growth,
 ]
 PARTS += [fleet.secrets, argo.argo_start, argo.argo_start_with_new_crds, argo.hanging_webhook]
+PARTS += [rendering.charts, rendering.growth, rendering.pull_request, rendering.whole_fleet]
 PARTS += [guard.pruning, guard.saving_counts]
 
 parts = {part.__name__: part for part in PARTS}

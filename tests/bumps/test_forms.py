@@ -271,7 +271,7 @@ def test_a_breaking_bump_is_refused_and_a_harmless_one_is_not(
     (finding,) = result["findings"]
     assert finding["places"] == [{"file": "apps/widget.yaml", "line": 1, "object": "a"}]
     assert (finding["api"], gaps_of(result)) == ("shop.test/v1beta1/Widget", [])
-    assert (comment.count("\n"), "1.0.0 to 1.1.0 changes 1 CRD" in comment) == (1, True)
+    assert (comment.count("\n"), "1.0.0 to 1.1.0 would change 1 CRD" in comment) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ NEW = "shop.test/v1/Widget"
 OWN = "https://git.test/own"
 
 
-def pinned(vendor, number, name="widgets", values=None, **more):
+def pinned(vendor, number, name="widgets", /, values=None, **more):
     helm = {"valuesObject": {"crds": True} if values is None else values}
     source = {"repoURL": vendor.url, "chart": "widgets", "targetRevision": number, "helm": helm}
     return {f"{name}.yaml": application(name, source, **more)}

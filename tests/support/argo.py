@@ -140,6 +140,7 @@ class ArgoCd:
             f"{name}-addr": f"127.0.0.1:{free_port()}" for name in ("metrics", "probe", "webhook")
         }
         flags |= {"namespace": "argocd", "argocd-repo-server": f"127.0.0.1:{self._repo_port}"}
+        flags["repo-server-plaintext"] = "true"
         return self._start("applicationset-controller", flags, {"KUBECONFIG": str(kubeconfig)})
 
     def push(self, files):
@@ -188,7 +189,7 @@ class ArgoCd:
             change = {"metadata": {"finalizers": None}}
             self._patch(f"{GROUP}/applications/{name}", change)
         for folder in self.repository.glob("[!.]*"):
-            shutil.rmtree(folder)
+            shutil.rmtree(folder) if folder.is_dir() else folder.unlink()
         self.sandbox.request("DELETE", f"{CORE}/secrets?labelSelector={SELECTOR}")
         self.settings({})
 

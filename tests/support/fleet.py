@@ -4,6 +4,7 @@ import base64
 import json
 import socket
 
+import yaml
 from yarl import URL
 
 from kube_discovery_proxy.gitops.cluster_secret import LABEL
@@ -65,3 +66,20 @@ def by_token(spoke, user="proxied", **tls):
         "bearerToken": spoke.tokens[user],
         "tlsClientConfig": {"caData": b64(spoke.authority.pem)} | tls,
     }
+
+
+def contexts(path, **clusters):
+    """Write a kubeconfig with a context for each of these sandboxes. The first is the current."""
+    document = {
+        "current-context": next(iter(clusters)),
+        "contexts": [],
+        "clusters": [],
+        "users": [],
+    }
+    for name, sandbox in clusters.items():
+        own = yaml.safe_load(sandbox.kubeconfig("direct").read_text())
+        document["contexts"].append({"name": name, "context": {"cluster": name, "user": name}})
+        document["clusters"].append(own["clusters"][0] | {"name": name})
+        document["users"].append(own["users"][0] | {"name": name})
+    path.write_text(json.dumps(document))
+    return path

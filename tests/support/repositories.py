@@ -120,7 +120,7 @@ def item(api, name, namespace="", **fields):
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 
-def application(name, *sources, project="default", prune=True, **destination):
+def application(name, /, *sources, project="default", prune=True, **destination):
     spec = {"source": sources[0]} if len(sources) == 1 else {"sources": list(sources)}
     spec["destination"] = destination or {"server": "https://kubernetes.default.svc"}
     spec |= {"project": project, "syncPolicy": {"automated": {"prune": prune}}}

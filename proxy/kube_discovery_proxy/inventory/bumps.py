@@ -22,6 +22,7 @@ from kube_discovery_proxy.rendering.repository.touched import Pair, Sides
 from kube_discovery_proxy.text import clip, some
 
 _VERSION_MARK = re.compile(r"(^|[/-])version$")
+_OF_GITOPS = ("argoproj.io", "toolkit.fluxcd.io")
 
 
 class Move(NamedTuple):
@@ -175,7 +176,9 @@ def _moves(
 
 def _has_a_changed_chart(bump: Bump) -> bool:
     def from_charts(rendered: Rendered) -> list[object]:
-        return [item.value for item in rendered.manifests if item.document.chart is not None]
+        own = (item for item in rendered.manifests if item.document.chart is not None)
+        # The applications among them are bumps of their own.
+        return [item.value for item in own if not item.kind.group.endswith(_OF_GITOPS)]
 
     return from_charts(bump.old) != from_charts(bump.new)
 

@@ -41,13 +41,13 @@ async def read(inventory: Inventory) -> AsyncIterator[LiveChart]:
             yield LiveChart(item, await related.recipe_of(item))
             continue
         try:
-            for chart in _of_application(item, may_inflate=item.settings_namespace not in plain):
+            for chart in of_application(item, may_inflate=item.settings_namespace not in plain):
                 yield chart
         except RenderError as error:
             yield LiveChart(item, Unrenderable(str(error), None))
 
 
-def _of_application(item: Application, *, may_inflate: bool) -> list[LiveChart]:
+def of_application(item: Application, *, may_inflate: bool) -> list[LiveChart]:
     states = list(item.sources())
     written = [
         msgspec.to_builtins(state.source) | ({"plugin": {}} if state.type == "Plugin" else {})

@@ -111,8 +111,9 @@ def _findings(screen: Screen, answer: Answer, findings: list[Finding]) -> None:
         screen.items(lines_of(answer, answer.places(finding)), indent=4)
     migrations = [finding for finding in findings if finding.step is Step.MIGRATE]
     others = [finding for finding in findings if finding.step is not Step.MIGRATE]
-    for advice in dict.fromkeys(finding.advice for finding in findings if finding.advice):
-        screen.line(advice)
+    for advice in dict.fromkeys(finding.advice for finding in findings):
+        if advice:
+            screen.line(advice)
         _commands(screen, answer, [finding for finding in others if finding.advice == advice])
     if any(finding.remedies for finding in migrations):
         screen.line("Run:")

@@ -51,13 +51,14 @@ def _of_an_upgrade(answer: Answer) -> str:
 def _of_a_fleet(answer: Answer) -> str:
     outcomes = [cluster.result.outcome for cluster in answer.clusters]
     whole = count(len(outcomes), "cluster")
-    ready = f"{outcomes.count(Outcome.CLEAR)} of {whole} ready for {answer.goal}"
+    ready = outcomes.count(Outcome.CLEAR)
     aside = _not_rendered(answer)
     match answer.result.outcome:
         case Outcome.BLOCKED:
-            return f"Blocked: {ready}, and {outcomes.count(Outcome.BLOCKED)} blocked{aside}."
+            waiting = f"{answer.goal} must wait on {outcomes.count(Outcome.BLOCKED)} of {whole}"
+            return f"Blocked: {waiting}, and can go ahead on {ready}{aside}."
         case Outcome.UNCERTAIN:
-            return f"Not all was read. {ready}, and nothing that was read blocks{aside}."
+            return f"Not all was read, so {answer.goal} is clear on {ready} of {whole}{aside}."
     return f"No API blocks {answer.goal} on {whole}{aside}; {_unjudged(answer)}."
 
 
@@ -67,20 +68,20 @@ def _of_a_pull_request(answer: Answer) -> str:
     aside = _not_rendered(answer)
     match answer.result.outcome:
         case Outcome.BLOCKED:
-            things = count(len(answer.result.blockers), "thing")
-            return f"Do not merge: {bumps} needs {things} fixed first{aside}."
+            places = sum(len(finding.places) or 1 for finding in answer.result.blockers)
+            return f"Do not merge: {bumps} would do harm in {count(places, 'place')}{aside}."
         case Outcome.UNCERTAIN:
-            return f"Cannot tell whether to merge: {bumps} was not judged in full{aside}."
+            return f"Cannot tell whether to merge: {bumps} could not be judged in full{aside}."
     if not upgrades:
         return "Nothing blocks the merge: it changes no release."
     crds = {name for upgrade in upgrades for name in upgrade.crds}
     if not crds:
-        return f"Nothing blocks the merge: {bumps} changes no CRD."
+        return f"Nothing blocks the merge: {bumps} would change no CRD."
     where = "the repository"
     if answer.clusters:
         where += f" or on {count(len(answer.clusters), 'cluster')}"
-    changes = f"{bumps} changes {count(len(crds), 'CRD')}"
-    return f"Nothing blocks the merge: {changes}, and harms no object in {where}{aside}."
+    changes = f"{bumps} would change {count(len(crds), 'CRD')}"
+    return f"Nothing blocks the merge: {changes}, and harm no object in {where}{aside}."
 
 
 def _unjudged(answer: Answer) -> str:

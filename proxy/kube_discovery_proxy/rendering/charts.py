@@ -152,7 +152,9 @@ def _leave_out(files: Files, name: str) -> None:
         settings = _settings(files, file)
         kept = [entry.value for entry in settings["dependencies"] if entry["name"].text != name]
         # Helm wants these as text, and people write them as numbers.
-        versions = {key: text_of(settings[key]) for key in ("version", "appVersion")}
+        versions = {
+            key: text_of(settings[key]) for key in ("version", "appVersion") if settings[key]
+        }
         files[file] = json.dumps(settings.value | versions | {"dependencies": kept}).encode()
 
 

@@ -65,7 +65,7 @@ def of_fetching(what: str, said: str, otherwise: str) -> RenderError:
 def of_rendering(error: ProgramError, text: str) -> RenderError:
     template = _TEMPLATE.search(error.said)
     where = f" at {template[1]}" if template else ""
-    cause = _cause(_RENDERING, error.said)
+    cause = _cause(_RENDERING, error.said) or (error.said and "run it yourself to see its words")
     return RenderError(f"{error}{where}: {cause}" if cause else f"{error}{where}", text)
 
 

@@ -23,6 +23,9 @@ Settings = dict[str, Any]
 
 # The keys of a kustomization that only lists objects, so that there is nothing to build.
 _LISTING = {"apiVersion", "kind", "metadata", "resources", "bases", "namespace"}
+# Go takes a key in any case. These are the ones that we read or add to.
+_OURS = "components patches images helmCharts helmGlobals helmChartInflationGenerator buildMetadata"
+_SPELLINGS = {key.lower(): key for key in (*_LISTING, *_OURS.split(), "namePrefix")}
 _GIT = re.compile(
     r"(?:git::)?(?P<host>file://|\w+://[^/]+/|[\w.-]+@[\w.-]+[:/]|[\w-]+(?:\.[\w-]+)+[/:])"
     r"(?P<path>[^?]*)(?:\?(?P<query>.*))?"
@@ -69,7 +72,8 @@ def settings_of(tree: Tree, folder: str) -> Settings:
 
 @lru_cache(8192)
 def _parsed(text: str) -> Settings:
-    return settings_in(text, "a kustomization")
+    written = settings_in(text, "a kustomization")
+    return {_SPELLINGS.get(key.lower(), key): value for key, value in written.items()}
 
 
 def only_lists(settings: Settings) -> bool:

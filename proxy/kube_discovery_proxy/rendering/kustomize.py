@@ -40,7 +40,7 @@ MAX_KUSTOMIZATIONS = 20_000
 
 _TOP = "k0"
 _FROM = re.compile(rf"{re.escape(ORIGIN)}: \|\n\s+path: (?:\.\./k\d+/)?(f\d+)/")
-_CHART_KEYS = {"helmcharts", "helmglobals", "helmchartinflationgenerator"}
+_CHART_KEYS = {"helmCharts", "helmGlobals", "helmChartInflationGenerator"}
 _CHART_FLAGS = {
     "includeCRDs": "--include-crds",
     "skipTests": "--skip-tests",
@@ -81,7 +81,7 @@ class Copy:
             self, tree, folder, f"k{number}", (*above, Cursor(settings)["namespace"].text)
         )
         self.needs_building |= not kustomizations.only_lists(settings)
-        own = {key: value for key, value in settings.items() if key.lower() not in _CHART_KEYS}
+        own = {key: value for key, value in settings.items() if key not in _CHART_KEYS}
         own = kustomizations.with_names(own, level.visit)
         for entry in kustomizations.charts_in(settings):
             level.inflate(entry)

@@ -122,7 +122,8 @@ class ArgoSource:
     def _overridden(self, tree: Tree) -> Cursor:
         source = dict(self.source)
         for path in filter(tree.is_file, self._override_files):
-            source = merge_patch(source, settings_in(tree.text(path), "its .argocd-source.yaml"))
+            patch = settings_in(tree.text(path), "its .argocd-source.yaml")
+            source = _read_into(source, merge_patch(source, patch))
         return Cursor(source)
 
     def _tool(self, tree: Tree, source: Cursor) -> _Tool:
@@ -200,6 +201,9 @@ class ArgoSource:
 
     def _value_files(self, site: Site, given: Cursor) -> Iterator[bytes]:
         """Read each file at its first place. One that is named is no part of a glob."""
+        for name in texts_of(Cursor(self.source)["helm.valueFiles"]) if self.refs else ():
+            if name.startswith("$") and name.partition("/")[0] not in self.refs:
+                raise RenderError(f"its value file {clip(name)} names no source's ref")
         files = {name: self._file(name) for name in texts_of(given["valueFiles"])}
         named = {
             _File(file.pin, site.open(file.pin).resolve(file.path)[0])
@@ -301,6 +305,21 @@ def sources(
         if isinstance(source.value, dict)
         and (source["path"].text or pin.way is Way.CHART or not source["ref"].text)
     ]
+
+
+def _read_into(old: Any, new: Any) -> Any:
+    """Read JSON as Go does into a struct that is filled already. What it lacks keeps its value.
+
+    So a null in an override clears no setting, and a parameter keeps the `forceString` of the one
+    that had its place. Only `valuesObject` is taken whole.
+    """
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {
+            k: v if k == "valuesObject" else _read_into(old.get(k), v) for k, v in new.items()
+        }
+    if isinstance(old, list) and isinstance(new, list):
+        return [*map(_read_into, old, new), *new[len(old) :]]
+    return new
 
 
 def _image(text: str) -> dict[str, str]:

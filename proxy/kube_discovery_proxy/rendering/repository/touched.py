@@ -18,7 +18,7 @@ from kube_discovery_proxy.rendering.inputs import Inputs
 from kube_discovery_proxy.rendering.recipes.flux import Reference
 from kube_discovery_proxy.rendering.renderer import Renderer
 from kube_discovery_proxy.rendering.repository.change import Change
-from kube_discovery_proxy.rendering.repository.deployments import Deployment
+from kube_discovery_proxy.rendering.repository.deployments import Deployment, Installer
 from kube_discovery_proxy.rendering.repository.index import Index, remotes_of
 from kube_discovery_proxy.rendering.repository.survey import Survey
 from kube_discovery_proxy.rendering.trees import Entry
@@ -63,7 +63,7 @@ class Sides:
     def touched(self) -> list[Pair]:
         if not any(map(self._may_be_taken, self.change.paths)):
             return []
-        pairs = _paired(self.before.deployments, self.after.deployments)
+        pairs = _paired(_deployed(self.before, self.after), _deployed(self.after, self.before))
         own = list(self._changed(pairs))
         self._start(own)
         holders = {pair.latest for pair in own} | self._naming(own)
@@ -126,6 +126,17 @@ class Sides:
         charts = (m.name for m in self.after.index.objects(files) if m.kind.kind == "HelmChart")
         files |= {path for name in list(charts) for path in self.after.index.naming(name)}
         return set(self.after.holding(files))
+
+
+def _deployed(survey: Survey, other: Survey) -> list[Deployment]:
+    """Leave out what stands alone only because it is not in use, as a base that was left."""
+    tops = {deployment.line for deployment in other.deployments if not deployment.parent}
+    unused = {
+        top.line
+        for top in survey.deployments
+        if top.installer is Installer.UNKNOWN and top.line not in tops and other.holding([top.file])
+    }
+    return [d for d in survey.deployments if d.line[:2] not in unused]
 
 
 def _sources(items: list[Manifest]) -> dict[Reference, object]:

@@ -119,9 +119,9 @@ class Review:
         survey = self.sides.after
         releases = survey.index.holding(_RELEASE, survey.index.manifests)
         remote = [d for d in survey.deployments if survey.inputs(d).pins]
-        return max(
-            len(releases) + len(remote) - sum(b.pair.needs_fetching for b in self.touched), 0
-        )
+        fetched = {deployment for judge in self._judges for deployment in judge.fetched}
+        fetched |= {bump.deployment for bump in self.touched if bump.pair.needs_fetching}
+        return max(len(releases) + len(remote) - len(fetched), 0)
 
     def _new_uses(self) -> Iterator[Evidence]:
         """Find the uses of removed APIs that the change adds, and count those that it had."""

@@ -44,6 +44,8 @@ class Judge:
     ) -> None:
         # The objects in a version that goes, for `fix`.
         self.outdated: list[tuple[Deployment, Manifest]] = []
+        # The deployments for which all was fetched.
+        self.fetched: set[Deployment] = set()
         self.view = replace(view, policy=replace(view.policy, upgrade=upgrade_of(list(bumps))))
         self._sides = sides
         self._bumps = bumps
@@ -68,6 +70,8 @@ class Judge:
             self._sides, self._bumps, groups, self._question, self._touched, fetches=fetches
         ):
             deployment = rendering.job.deployment
+            if rendering.job.site is self._sides.after.fetching_site:
+                self.fetched.add(deployment)
             try:
                 if rendering.error:
                     raise rendering.error
