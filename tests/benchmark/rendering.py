@@ -46,12 +46,14 @@ metadata: {name: "{{ .Release.Name }}"}
 """
 
 
-def _measured(folder, *arguments, runs=1):
-    """The exit code, the median seconds and the peak MiB of a command in a folder."""
+def _measured(folder, *arguments, saying, runs=1):
+    """The median seconds and the peak MiB of a command in a folder."""
     os.environ.update(with_helm())
     with chdir(folder), tempfile.NamedTemporaryFile() as log:
         results = [routes.measured([PROXY, *arguments], Path(log.name)) for _ in range(runs)]
-    return results[0][0], statistics.median(result[1] for result in results), results[0][2]
+        said = " ".join(Path(log.name).read_text().split())
+    assert saying in said, said[:2000]
+    return statistics.median(result[1] for result in results), results[0][2]
 
 
 def _seconds(work):
@@ -105,10 +107,9 @@ async def charts():
                     )
                     run(helm_binary(), "template", f"a{n}", folder / f"chart{n % 20}", *flags)
 
-        code, seconds, _ = _measured(
-            folder, "plan", "-t1.25", f"--kubeconfig={cluster.kubeconfig()}"
+        seconds, _ = _measured(
+            folder, "plan", "-t1.25", f"--kubeconfig={cluster.kubeconfig()}", saying="300 charts"
         )
-        assert code == 0
         measure = "`plan` on 300 Applications of 20 charts, s"
         table.beside(measure, _seconds(loop), seconds, 0.6, "a loop of helm")
 
@@ -141,15 +142,15 @@ def _patches(folder, size):
 
 async def growth():
     inputs = {
-        "`fix` with 2,000 files as arguments": _arguments,
-        "`scan` of 30 charts and 300 Applications": _applications,
-        "`fix` of a kustomization with 1,000 patches": _patches,
+        "`fix` with 2,000 files as arguments": (_arguments, "refused 0"),
+        "`scan` of 30 charts and 300 Applications": (_applications, "No API blocks"),
+        "`fix` of a kustomization with 1,000 patches": (_patches, "refused 0"),
     }
-    for measure, make in inputs.items():
+    for measure, (make, saying) in inputs.items():
         seconds = []
         for size in (1, 10):
             with tempfile.TemporaryDirectory() as folder:
-                seconds.append(_measured(folder, *make(Path(folder), size))[1])
+                seconds.append(_measured(folder, *make(Path(folder), size), saying=saying)[0])
         table.limited(
             f"{measure}, s (target: ten times a tenth of it)", None, seconds[1], 10 * seconds[0]
         )
@@ -213,10 +214,13 @@ async def pull_request():
             files = _releases(server.url, size, "1.0.0", tool == "Flux")
             repository.commit(files)
             repository.write({"apps/7/1.yaml": item("v1/ConfigMap", "other")})
-            _, idle, _ = _measured(repository.folder, "scan", "--base=main", runs=3)
+            idle, _ = _measured(
+                repository.folder, "scan", "--base=main", saying="no release", runs=3
+            )
             repository.write(_releases(server.url, 1, "2.0.0", tool == "Flux"))
-            code, seconds, peak = _measured(repository.folder, "scan", "--base=main", runs=3)
-            assert code == 0
+            seconds, peak = _measured(
+                repository.folder, "scan", "--base=main", saying="6 CRDs, and harm no", runs=3
+            )
             if size == 5000:
                 table.limited(
                     "Ten times that repository of Flux's: one bump, s", None, seconds, 10 * first
@@ -283,9 +287,12 @@ async def whole_fleet():
                 )
             (hub.directory / "fleet").write_text(json.dumps(config))
             flags = f"--kubeconfig={hub.directory / 'fleet'}", "-t1.35"
-            measures.append(_measured(hub.directory, "plan", "--all-clusters", *flags))
-        (_, small, small_peak), (code, seconds, peak) = measures
-        assert code == 3
+            measures.append(
+                _measured(
+                    hub.directory, "plan", "--all-clusters", *flags, saying=f"wait on {last} of"
+                )
+            )
+        (small, small_peak), (seconds, peak) = measures
 
         def loop():
             for n in range(40):

@@ -1,13 +1,14 @@
 """Our copy of a kustomization builds what the real kustomize builds from the original."""
 
 import os
+from unittest.mock import Mock
 
 import pytest
 import yaml
 
 from kube_discovery_proxy.apis.offer import Offer
 from kube_discovery_proxy.apis.release import Release
-from kube_discovery_proxy.rendering import kustomizations, renderer
+from kube_discovery_proxy.rendering import kustomizations, kustomize, renderer
 from kube_discovery_proxy.rendering.fetching import Pin, Way
 from kube_discovery_proxy.rendering.recipes.recipe import LoneKustomization
 from kube_discovery_proxy.rendering.renderer import Site
@@ -92,7 +93,7 @@ def test_the_same_objects_are_built(tmp_path, monkeypatch, settings, program):
         monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
     with renderer.started(may_fetch=True) as own:
         output = LoneKustomization("top").render(
-            Site(own, Folder(tmp_path)), Offer.default(Release(1, 34))
+            Site(own.exact, Folder(tmp_path)), Offer.default(Release(1, 34))
         )
     ours = [manifest.value for document in output.documents for manifest in manifests_in(document)]
     assert sorted(ours, key=lambda value: value["kind"]) == sorted(
@@ -117,3 +118,34 @@ def test_each_form_of_a_remote_base(name, url, revision, path):
     download = Pin(Way.DOWNLOAD, name), "download.yaml"
     expected = (Pin(Way.GIT, url, revision), path) if url else download
     assert kustomizations.remote(Listed.of({}), "", name) == expected
+
+
+def test_a_large_build_is_made_in_shares_that_add_up_to_the_whole(tmp_path, monkeypatch):
+    def setting(key):
+        return yaml.safe_dump([{"op": "add", "path": f"/data/{key}", "value": "x"}])
+
+    files = {f"base/{n}.yaml": item("v1/ConfigMap", f"c{n}", data={"a": "b"}) for n in range(70)}
+    files["base/kustomization.yaml"] = {"resources": [f"{n}.yaml" for n in range(70)]}
+    patches = [{"target": {"name": f"c{n}"}, "patch": setting("named")} for n in range(0, 70, 9)]
+    patches += [{"target": {"name": "c.5"}, "patch": setting("matched")}, {"path": "p.yaml"}]
+    files["top/p.yaml"] = item("v1/ConfigMap", "c44", data={"merged": "x"})
+    files["top/kustomization.yaml"] = BASE | {
+        "patches": patches,
+        "components": ["../part"],
+        "namespace": "n1",
+    }
+    everything = {"target": {"kind": "ConfigMap"}, "patch": setting("all")}
+    files["part/kustomization.yaml"] = TREE["part/kustomization.yaml"] | {
+        "nameSuffix": "",
+        "patches": [everything],
+    }
+    Repository(tmp_path).write(files)
+    theirs = yaml.safe_load_all(run(kustomize_binary(), "build", tmp_path / "top").stdout)
+    builds = Mock(wraps=kustomize.build)
+    monkeypatch.setattr(kustomize, "build", builds)
+    with renderer.started(may_fetch=False) as own:
+        output = LoneKustomization("top").render(
+            Site(own.exact, Folder(tmp_path)), Offer.default(Release(1, 34))
+        )
+    ours = {m.name: m.value for document in output.documents for m in manifests_in(document)}
+    assert (ours, builds.call_count) == ({value["metadata"]["name"]: value for value in theirs}, 4)

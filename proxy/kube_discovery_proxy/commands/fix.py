@@ -76,7 +76,7 @@ def fix(paths: tuple[str, ...], **flags: Any) -> int:
         raise UserError("- writes to stdout, so it cannot go with other paths; run fix twice")
     if is_pipe and flags["output"] == "json":
         raise UserError("- writes the manifests to stdout, so it cannot go with -o json")
-    gc.set_threshold(50_000)  # a large CRD is many small objects, and none of them is in a cycle
+    gc.set_threshold(scan.GC_THRESHOLD)
     _take_turn(flags)
     if flags["base"] is not None:
         return _pull_request(flags)

@@ -1,5 +1,6 @@
 """`scan`: manifests and charts in files, with no cluster."""
 
+import gc
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -36,6 +37,9 @@ _FIX_BUMP = (
     "Run this on the branch. It rewrites what it can prove, and says why it leaves the rest:"
 )
 
+# A parsed manifest is many small objects, and none of them is in a cycle.
+GC_THRESHOLD = 50_000
+
 files = common.together(
     common.option(
         "--ignore", metavar="GLOB", multiple=True, help="Leave out the paths that match. Repeats."
@@ -64,6 +68,7 @@ def scan(paths: tuple[str, ...], **flags: Any) -> int:
 
     With no target and no vendor's release, it judges for the newest release of Kubernetes.
     """
+    gc.set_threshold(GC_THRESHOLD)
     paths = paths_of(paths, flags)
     if flags["base"] is not None:
         return _pull_request({**flags, "paths": paths})

@@ -22,7 +22,7 @@ class WorkTrees:
     def __init__(self, tops: list[Path], renderer: Renderer, offer: Offer) -> None:
         self.tops = tops
         self.survey = cache(lambda top: self._survey(top, Folder(top)))
-        self._renderer = renderer
+        self._renderer = renderer.exact
         self._offer = offer
 
     def edited(self, top: Path, files: dict[str, bytes]) -> Survey:

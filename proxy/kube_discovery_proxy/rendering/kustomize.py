@@ -17,7 +17,7 @@ from pathlib import Path
 
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.manifests.objects import Text
-from kube_discovery_proxy.rendering import failures, helm, kustomizations, trees
+from kube_discovery_proxy.rendering import failures, helm, kustomizations, shares, trees
 from kube_discovery_proxy.rendering.documents import (
     ORIGIN,
     Document,
@@ -38,7 +38,6 @@ from kube_discovery_proxy.text import clip, without_passwords
 # How often one build may take in a kustomization. Bases that share bases can double it each time.
 MAX_KUSTOMIZATIONS = 20_000
 
-_TOP = "k0"
 _FROM = re.compile(rf"{re.escape(ORIGIN)}: \|\n\s+path: (?:\.\./k\d+/)?(f\d+)/")
 _CHART_KEYS = {"helmCharts", "helmGlobals", "helmChartInflationGenerator"}
 _CHART_FLAGS = {
@@ -55,10 +54,12 @@ class Copy:
     """The copy of one kustomization, with all that it takes."""
 
     def __init__(self, fetcher: Fetcher, render_chart: RenderChart) -> None:
-        self.files: Files = {}
-        # Its documents are the objects as they are written, before Kustomize has changed any.
+        self._files: Files = {}
+        self._levels: dict[str, Settings] = {}
+        self._objects: dict[str, Document] = {}
+        # All but the documents.
         self.output = Output()
-        self.needs_building = False
+        self._needs_building = False
         self._fetcher = fetcher
         self._render_chart = render_chart
         self._folders = count()
@@ -80,7 +81,7 @@ class Copy:
         level = _Level(
             self, tree, folder, f"k{number}", (*above, Cursor(settings)["namespace"].text)
         )
-        self.needs_building |= not kustomizations.only_lists(settings)
+        self._needs_building |= not kustomizations.only_lists(settings)
         own = {key: value for key, value in settings.items() if key not in _CHART_KEYS}
         own = kustomizations.with_names(own, level.visit)
         for entry in kustomizations.charts_in(settings):
@@ -91,12 +92,28 @@ class Copy:
             more["buildMetadata"] = ["originAnnotations"]
         # Kustomize refuses one with nothing in it, which is what one of remote bases may come to.
         own = kustomizations.overlaid({"resources": [], "namePrefix": ""} | own, more)
-        self.files[f"{level.name}/kustomization.yaml"] = kustomizations.dumped(own)
+        self._levels[level.name] = own
         return level.name
+
+    def builds(self, *, is_exact: bool) -> tuple[list[Files], list[Document]]:
+        """Give the builds to make, and the documents that need none.
+
+        Unless it `is_exact`, an object that would only get labels or images stays as it is written.
+        """
+        if not self._needs_building:
+            return [], list(self._objects.values())
+        every = list(self._objects)
+        wanted = every if is_exact else shares.changed(self._levels, self._files, every)
+        is_small = wanted == every and len(every) < shares.MIN_FILES
+        parted = None if is_small else shares.of(self._levels, self._files, wanted)
+        if parted is None:
+            return [shares.whole(self._levels, self._files)], []
+        built = set(wanted)
+        return parted, [document for path, document in self._objects.items() if path not in built]
 
     def documents(self, built: str, otherwise: Document) -> Iterator[Document]:
         """Part what Kustomize has printed, and give each part its file."""
-        for text in re.split(r"(?m)^---\n", built):
+        for text in filter(None, re.split(r"(?m)^---\n", built)):
             origin = _FROM.search(text)
             known = self._origins[origin[1]] if origin and origin[1] in self._origins else otherwise
             yield known._replace(text=text, namespace="")
@@ -105,10 +122,10 @@ class Copy:
         """Add a file under its own last name, which a generator takes for a key."""
         own = f"f{next(self._names)}"
         path = f"{own}/{posixpath.basename(name)}"
-        self.files[f"{folder}/{path}"] = content
+        self._files[f"{folder}/{path}"] = content
         if origin:
+            self._objects[f"{folder}/{path}"] = origin
             self._origins[own] = origin
-            self.output.documents.append(origin)
         return path
 
     def fetched(self, pin: Pin) -> Tree | None:
@@ -153,9 +170,9 @@ class _Level:
             return f"../{self._copy.add(tree, folder, settings, above=self._namespaces)}"
         if tree.is_folder(path):
             raise RenderError(f"it takes a generator or a transformer from the folder {clip(path)}")
+        if role is Role.INPUT and tree.text(path):
+            return self.save(Document(tree.text(path), tree, path))
         content = tree.read(path)
-        if role is Role.INPUT:
-            return self.save(Document(Text.of(content).text, tree, path))
         if role is Role.PLUGIN:
             return self._plugins(Text.of(content).text)
         return self._copy.put(self.name, path, content)
@@ -232,7 +249,7 @@ def build(files: Files, scratch: Path) -> str:
     command = ("kustomize", "build") if has_own else ("kubectl", "kustomize")
     env = {"KUBECONFIG": os.devnull, "KUBERC": "off", "GOGC": "400"}
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        top = trees.write(files, Path(folder)) / _TOP
+        top = trees.write(files, Path(folder)) / shares.TOP
         try:
             return programs.run(*command, top, env=env).decode(errors="replace")
         except ProgramError as error:

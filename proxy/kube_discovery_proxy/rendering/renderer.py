@@ -37,18 +37,28 @@ AT_ONCE = min((os.cpu_count() or 1) + 2, 16)
 class Renderer:
     """Whatever fails in it raises `RenderError`. Any thread may call it."""
 
-    def __init__(self, scratch: Path, pool: ThreadPoolExecutor, *, may_fetch: bool) -> None:
+    def __init__(
+        self, scratch: Path, pool: ThreadPoolExecutor, *, may_fetch: bool, is_exact: bool = False
+    ) -> None:
         self.fetcher = Fetcher(scratch, may_fetch=may_fetch)
         self.pool = pool
         self._scratch = scratch
         self._may_fetch = may_fetch
+        self._is_exact = is_exact
         self._charts = Once()
         self._outputs = Once(LRUCache(MAX_REMEMBERED))
 
     @cached_property
     def offline(self) -> "Renderer":
         """One that leaves out whatever it would have to fetch."""
-        return Renderer(self._scratch, self.pool, may_fetch=False) if self._may_fetch else self
+        if not self._may_fetch:
+            return self
+        return Renderer(self._scratch, self.pool, may_fetch=False, is_exact=self._is_exact)
+
+    @cached_property
+    def exact(self) -> "Renderer":
+        """One that also builds the labels and the images, which no other judgement depends on."""
+        return Renderer(self._scratch, self.pool, may_fetch=self._may_fetch, is_exact=True)
 
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Work on several items at once, and give the results in order."""
@@ -90,12 +100,13 @@ class Renderer:
 
         copy = kustomize.Copy(self.fetcher, render_chart)
         copy.add(tree, folder, settings, given)
-        if not copy.needs_building:
-            return copy.output
-        build = partial(kustomize.build, copy.files, self._scratch)
-        built = self._outputs(charts.digest_of(copy.files), build)
+        builds, as_written = copy.builds(is_exact=self._is_exact)
+        built = "---\n".join(
+            self._outputs(charts.digest_of(files), partial(kustomize.build, files, self._scratch))
+            for files in builds
+        )
         generated = Document("", tree, join(folder, "kustomization.yaml"))
-        return replace(copy.output, documents=list(copy.documents(built, generated)))
+        return replace(copy.output, documents=[*as_written, *copy.documents(built, generated)])
 
 
 def overridden(offer: Offer, settings: Cursor) -> Offer:

@@ -300,8 +300,10 @@ class Survey:
 
     def _with_used_variables(self, recipe: FluxBuild) -> FluxBuild:
         """Drop the variables that it does not use, so that a change to them is none to it."""
+        if not recipe.variables:
+            return recipe
         inputs = recipe.inputs(self.site)
-        if not recipe.variables or inputs.pins:
+        if inputs.pins:
             return recipe
         texts = [str(recipe.overlay), *map(self.site.tree.text, inputs.files)]
         used = {match[1] for text in texts for match in flux.VARIABLE.finditer(text)}

@@ -19,9 +19,9 @@ from kube_discovery_proxy.rendering.recipes.flux import Reference
 from kube_discovery_proxy.rendering.renderer import Renderer
 from kube_discovery_proxy.rendering.repository.change import Change
 from kube_discovery_proxy.rendering.repository.deployments import Deployment, Installer
+from kube_discovery_proxy.rendering.repository.glance import Glance
 from kube_discovery_proxy.rendering.repository.index import Index, remotes_of
 from kube_discovery_proxy.rendering.repository.survey import Survey
-from kube_discovery_proxy.rendering.trees import Entry
 
 # What a HelmRelease may take its chart or its values from.
 _TAKEN = re.compile(r"(Helm|OCI|Git)Repository|HelmChart|Bucket|ConfigMap|Secret")
@@ -61,7 +61,9 @@ class Sides:
 
     @cached_property
     def touched(self) -> list[Pair]:
-        if not any(map(self._may_be_taken, self.change.paths)):
+        if all(
+            Glance(survey.index).is_inert(self.change.paths) for survey in (self.before, self.after)
+        ):
             return []
         pairs = _paired(_deployed(self.before, self.after), _deployed(self.after, self.before))
         own = list(self._changed(pairs))
@@ -79,20 +81,6 @@ class Sides:
     def _start(self, pairs: list[Pair]) -> None:
         self.before.start(pair.old for pair in pairs if pair.old)
         self.after.start(pair.new for pair in pairs if pair.new)
-
-    def _may_be_taken(self, path: str) -> bool:
-        """Tell at a glance whether anything may take a file. Most changes to docs end here."""
-        if path.endswith((".yaml", ".yml", ".json", ".jsonnet", *kustomization.NAMES)):
-            return True
-        name = posixpath.basename(path)
-        for index in (self.before.index, self.after.index):
-            in_a_chart = any(path.startswith(f"{folder}/".lstrip("/")) for folder in index.charts)
-            texts = map(index.tree.text, (*index.kustomizations, *index.manifests))
-            if in_a_chart or index.tree.entry(path) not in (None, Entry.FILE):
-                return True
-            if any(name in text or "plugin:" in text for text in texts):
-                return True
-        return False
 
     def _changed(self, pairs: Iterable[Pair]) -> Iterator[Pair]:
         for old, new, _ in pairs:
