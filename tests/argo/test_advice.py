@@ -29,8 +29,20 @@ def installation():
         yield argo
 
 
+@pytest.fixture
+def argo(argo):
+    """An object that outlived its Application would be a gap in the next test's plan."""
+    yield argo
+    argo.sandbox.kubectl("delete", "psp,roles,ingresses.networking.k8s.io", "--all")
+
+
 def plan(argo, *flags, command=cli_json, **options):
     return command("plan", f"--kubeconfig={argo.sandbox.kubeconfig()}", *flags, **options)
+
+
+def blocking_sources(argo, *flags):
+    """A `secured` chart always blocks 1.25, since it would stop rendering its Role."""
+    return {found["source"] for found in plan(argo, *flags, code=3)["findings"] if found["blocks"]}
 
 
 def secured(name, value="1"):
@@ -63,7 +75,8 @@ def test_an_application_with_a_withheld_kind_is_named_and_both_cures_work(argo, 
         stuck = report_of(proxy)["stuck_applications"]
         assert [each["application"] for each in stuck] == [f"Application argocd/{n}" for n in names]
         (found,) = found_by(plan(argo, *flags, code=3), "policy")
-        assert found["places"] == [{"application": each["application"]} for each in stuck]
+        owner = {"project": "default", "cluster": "admin"}
+        assert found["places"] == [{"application": each["application"]} | owner for each in stuck]
         assert found["advice"] == stuck[0]["next_step"]
         assert len(proxy.events("application_stuck")) == metric(proxy, "application_stuck") == 2
         table = cli("report", "--url", proxy.metrics_url, "--fail-on=never").stdout
@@ -76,7 +89,7 @@ def test_an_application_with_a_withheld_kind_is_named_and_both_cures_work(argo, 
         argo.settings({"resource.exclusions": f"- {entry}"})
         argo.sync(*names)
         argo.until(lambda: not report_of(proxy)["stuck_applications"])
-    plan(argo, *flags)
+    assert blocking_sources(argo, *flags) == {"charts"}
     assert calls.deleted() == []
     assert set(calls.objects("patch")) == {f"configmaps/{each}" for each in names}
 
@@ -100,7 +113,7 @@ def test_exclude_is_advised_only_once_no_application_has_the_kind(argo, serve):
     flags = (SHIPPED, "-t1.25", f"--exclude={rule}")
     with argo.controller(serve(cluster, *flags).kubeconfig):
         argo.sync("late")
-    plan(argo, *flags)
+    assert blocking_sources(argo, *flags) == {"charts"}
     assert (calls.deleted(), audit.removed_in(calls.events(), "1.25")) == ([], set())
     cluster.kubectl("get", "role/late")
 

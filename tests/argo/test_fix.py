@@ -34,7 +34,7 @@ def test_it_syncs_from_1_21_to_1_22_and_every_object_keeps_its_uid(serve):
         with argo.controller(proxy.kubeconfig):
             argo.sync("shop")
             before = uids(cluster)
-            cli("fix", "-t1.22", "--write", argo.repository)
+            cli("fix", "-t1.22", "--write", "--allow-group-change", argo.repository)
             argo.push({})
             argo.sync("shop")
         cli("plan", f"--kubeconfig={cluster.kubeconfig()}", SHIPPED)

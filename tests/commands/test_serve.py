@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -170,3 +171,18 @@ async def test_it_relays_in_any_python_and_with_no_temporary_folder(rig, stateme
 
     rig.upstream.routes["/api/v1/pods"] = listing
     await asyncio.to_thread(scenario)
+
+
+async def test_it_issues_its_certificate_with_no_library_left_in_its_memory(rig):
+    (rig.directory / "state").mkdir()
+    (rig.directory / "state/ca.crt").write_text("damaged")
+
+    def scenario():
+        with serving(rig) as proxy:
+            assert clients.call(proxy.config, "GET", "/version")[0] == 200
+            return Path(f"/proc/{proxy.process.pid}/maps").read_text(), stopped(proxy)
+
+    libraries, log = await asyncio.to_thread(scenario)
+    assert "uvloop" in libraries
+    assert "cryptography" not in libraries
+    assert "state_replaced" in log

@@ -247,7 +247,9 @@ def test_what_an_application_says_is_never_an_option_a_command_or_another_path(c
     for number, source in enumerate(sources):
         add(cluster, f"a{number}", **source)
     result = plan(cluster, code=4)
-    assert (len(gaps_of(result)), changing(result)) == (len(sources), [])
+    gaps = " ".join(gaps_of(result))
+    assert changing(result) == []
+    assert [number for number in range(len(sources)) if f"/a{number}" not in gaps] == [], gaps
     assert not mark.exists()
     assert "s3cret" not in str(result)
     assert "protectCharts" not in plan(cluster, "-oconfig", command=cli, code=4).stdout

@@ -121,7 +121,11 @@ def test_plan_pages_through_applications_and_kustomizations_in_their_new_version
         cluster.request("DELETE", "/apis/argoproj.io/v1alpha1/namespaces/many/applications")
     (use,) = found_by(plan, "applications")
     assert len(use["places"]) == 121
-    assert use["places"][-1] == {"application": "Kustomization many/flux", "object": "a/b"}
+    assert use["places"][-1] == {
+        "application": "Kustomization many/flux",
+        "object": "a/b",
+        "cluster": "direct",
+    }
     assert audit.deprecated(cluster.audit("direct")) == set()
 
 

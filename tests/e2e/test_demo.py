@@ -12,10 +12,13 @@ def test_the_demo_tells_the_story_stays_on_request_and_cleans_up(tmp_path):
     env = {"TMPDIR": str(scratch)}
     binaries.program("etcd", binaries.ETCD)  # a first download can outlast `wait_for`
     binaries.kubernetes("kubectl", "1.21.2")
+    binaries.kubernetes("kubectl", "1.34.3")
     with Process(command, tmp_path / "demo.log", env) as demo:
         try:
+            for step in ("\n3. ", "\n5. "):  # each wait has its own limit
+                demo.wait_for(lambda step=step: step in demo.output())
             demo.wait_for(lambda: " plan --kubeconfig" in demo.output())
-            story, _, commands = demo.output().partition("In another terminal:")
+            story, _, commands = demo.output().partition("terminal:")
             tried = run("sh", "-c", commands).stdout
         finally:
             demo.popen.terminate()
@@ -24,4 +27,9 @@ def test_the_demo_tells_the_story_stays_on_request_and_cleans_up(tmp_path):
     assert direct > proxied == 0
     assert '"replacement": "networking.k8s.io/v1/Ingress"' in story
     assert "Blocked: 1.22 removes extensions/v1beta1/ingresses" in tried
+    scanned, direct, guarded = re.split(r"(?m)^[456]\. ", story)[1:]
+    assert "Blocked" in scanned
+    assert "It exits 3." in scanned
+    assert "audit log: 1\n  The Queue `orders` is gone." in direct
+    assert "audit log: 0\n  The Queue `orders` is still there." in guarded
     assert list(scratch.iterdir()) == []

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import json
 import time
 
 import pytest
@@ -37,7 +38,7 @@ def test_an_empty_healthy_cluster_is_clear_and_one_that_cannot_be_read_is_not(cl
     cli("plan", "--kubeconfig", cluster.kubeconfig("nobody"), code=4)
 
 
-def test_a_release_that_is_damaged_or_too_large_is_listed_as_not_read(cluster):
+def test_a_release_that_is_damaged_or_too_large_is_listed_as_not_read(cluster, tmp_path):
     create(cluster, "/api/v1/namespaces", {"metadata": {"name": "odd"}})
     for name, content in {
         "big": gzip.compress(bytes(MAX_RELEASE_BYTES + 1)),
@@ -47,11 +48,21 @@ def test_a_release_that_is_damaged_or_too_large_is_listed_as_not_read(cluster):
         stored = {"release": base64.b64encode(content).decode()}
         item = {"metadata": {"name": name, "labels": labels}, "stringData": stored}
         create(cluster, "/api/v1/namespaces/odd/secrets", item)
-    assert gaps_of(cli_json(*plan_of(cluster), "-n", "odd", code=4)) == [
+    install(cluster, "odd.test", "Thing", "v1", "v1beta1")
+    (tmp_path / "next.json").write_text(json.dumps(crd("odd.test", "Thing", "v1")))
+    asked = *plan_of(cluster), "-n", "odd", f"--crds={tmp_path}"
+    assert "cannot matter: Helm release odd/bad" in " ".join(cli_json(*asked, code=(0, 3))["notes"])
+
+    of_helm = {"meta.helm.sh/release-name": "bad", "meta.helm.sh/release-namespace": "odd"}
+    metadata = {"name": "a", "annotations": of_helm}
+    thing = {"apiVersion": "odd.test/v1", "kind": "Thing", "metadata": metadata}
+    create(cluster, "/apis/odd.test/v1/namespaces/odd/things", thing)
+    assert gaps_of(cli_json(*asked, code=4)) == [
         "Helm release odd/bad: its stored form is damaged.",
         "Helm release odd/big: it is larger than 32 MiB after gunzip.",
     ]
     cluster.request("DELETE", "/api/v1/namespaces/odd/secrets")
+    cluster.kubectl("delete", "crd/things.odd.test")
 
 
 def test_an_application_in_a_version_that_is_deprecated_not_served_or_gone(cluster):

@@ -319,4 +319,6 @@ def test_with_a_hub_the_judged_clusters_own_flux_is_read(hub, spoke):
     both = {"KUBECONFIG": f"{spoke.kubeconfig('direct')}:{hub.kubeconfig('admin')}"}
     (use,) = cli_json("plan", "--hub-context=admin", env=both, code=3)["findings"]
     spoke.kubectl("delete", "kustomization/a")
-    assert use["places"] == [{"application": "Kustomization default/a", "object": "a/b"}]
+    assert use["places"] == [
+        {"application": "Kustomization default/a", "object": "a/b", "cluster": "direct"}
+    ]

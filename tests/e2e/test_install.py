@@ -40,7 +40,10 @@ def test_the_hooks_work_in_the_real_pre_commit(tmp_path):
     hooks = tmp_path / "hooks"
     git_url(hooks)
     revision = run("git", "-C", hooks, "rev-parse", "HEAD").stdout.strip()
-    both = [{"id": f"kube-discovery-proxy-{h}", "args": ["-t", "1.22"]} for h in ("scan", "fix")]
+    both = [
+        {"id": "kube-discovery-proxy-scan", "args": ["-t", "1.22"]},
+        {"id": "kube-discovery-proxy-fix", "args": ["-t", "1.22", "--allow-group-change"]},
+    ]
     work = tmp_path / "work"
     work.mkdir()
     config = {"repos": [{"repo": str(hooks), "rev": revision, "hooks": both}]}

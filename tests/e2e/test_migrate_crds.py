@@ -151,7 +151,11 @@ def test_owners_that_name_a_version_which_is_gone_are_found_and_repaired(cluster
     widgets.serve("v1")
     assert "invalid group/version" in widgets.apply("w0", "v1", "first", check=False, size=1).stderr
     (stale,) = cli_json("plan", widgets.flags[0], code=3)["findings"]
-    assert stale["places"][0] == {"object": "default/w0", "last_writer": "first"}
+    assert stale["places"][0] == {
+        "object": "default/w0",
+        "last_writer": "first",
+        "cluster": "direct",
+    }
     assert "Those of 3 objects name v1beta1, so server-side apply fails." in stale["message"]
     shell(stale["commands"][0])
     widgets.survives_the_drop(before)

@@ -100,7 +100,9 @@ def test_an_owner_in_a_version_that_is_gone_is_found_and_moved(vendor, cluster):
     assert found_by(vendor.plan(vendor.next(STABLE), code=3), "owner_references")
     vendor.installs(STABLE)
     (found,) = vendor.plan(code=3)["findings"]
-    assert found["places"] == [{"object": "default/owned", "detail": "configmaps"}]
+    assert found["places"] == [
+        {"object": "default/owned", "detail": "configmaps", "cluster": "admin"}
+    ]
     assert "The ownerReferences of 1 object." in " ".join(
         shell(found["commands"][0]).stdout.split()
     )
@@ -128,7 +130,7 @@ def test_a_policy_that_matches_only_the_old_version_denies_again_once_it_is_move
     vendor.installs(STABLE)
     cluster.apiserver.wait_for(lambda: not vendor.apply("a", "v1", check=False, size=9).returncode)
     (found,) = vendor.plan(code=3)["findings"]
-    assert found["places"] == [{"object": "ValidatingAdmissionPolicy small"}]
+    assert found["places"] == [{"object": "ValidatingAdmissionPolicy small", "cluster": "admin"}]
     police("v1beta1", "v1")
     assert vendor.apply("b", "v1", check=False, size=9).returncode
     assert vendor.plan()["findings"] == []

@@ -40,7 +40,7 @@ def test_a_state_folder_of_the_first_format_keeps_its_authority_and_its_tokens(t
     endpoint = Endpoint("https://127.0.0.1:1", static_login(), user="me")
     in_0_3_0 = "acd114af17a65e7198d6f115fc71c20a9a00e1397319c0b993fab3d56fd3fe10"
     assert state_folder.token(tmp_path, endpoint) == in_0_3_0
-    assert state_folder.authority(tmp_path).pem == files["ca.crt"]
+    assert Authority.kept_in(tmp_path).pem == files["ca.crt"]
     assert {name: (tmp_path / name).read_bytes() for name in files} == files
 
 

@@ -58,7 +58,7 @@ def cli_json(*args, **options):
 
 
 def helm_binary(version="4.2.0"):
-    return binaries.program("helm", f"kubernetes-helm=={version}")
+    return binaries.helm(version)
 
 
 def kustomize_binary():

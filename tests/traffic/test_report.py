@@ -1,13 +1,19 @@
 from dataclasses import replace
 from datetime import timedelta
 
+import pytest
+
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.apis.release import Release
+from kube_discovery_proxy.output import report_table
+from kube_discovery_proxy.output.screen import Screen
 from kube_discovery_proxy.traffic.flagging import Flag, Status
 from kube_discovery_proxy.traffic.ledger import MAX_APIS, Caller, Ledger
 from kube_discovery_proxy.traffic.request import RequestInfo
 
 INGRESSES = Api("extensions", "v1beta1", "ingresses")
+ENDPOINTS = Api("", "v1", "endpoints")
+ARGO_CD = "argocd-application-controller/v0.0.0"
 REMOVED = Flag(Status.REMOVED, "")
 DENIED = Flag(Status.REMOVED, "", denied=True)
 ME = Caller("me", "kubectl")
@@ -67,3 +73,25 @@ def test_after_an_upgrade_only_a_call_since_then_blocks():
     for gone, blockers in [(False, []), (True, [str(INGRESSES)])]:
         ledger.record(INGRESSES, RequestInfo("get"), replace(flag, gone=gone), ME, 1)
         assert ledger.report(Release(1, 22), Release(1, 23), 2).blockers == blockers
+
+
+@pytest.mark.parametrize(
+    ("api", "removed_in", "verb", "agent", "is_told"),
+    [
+        (ENDPOINTS, None, "watch", ARGO_CD, False),
+        (ENDPOINTS, None, "patch", ARGO_CD, True),
+        (ENDPOINTS, None, "list", "kubectl", True),
+        (INGRESSES, Release(1, 25), "watch", ARGO_CD, True),
+        (Api("vendor.test", "v1beta1", "things"), None, "watch", ARGO_CD, True),
+    ],
+)
+def test_a_deprecation_that_nobody_can_act_on_is_not_told(
+    capsys, api, removed_in, verb, agent, is_told
+):
+    ledger = Ledger(0)
+    flag = Flag(Status.DEPRECATED, "", removed_in=removed_in)
+    ledger.record(api, RequestInfo(verb), flag, Caller("", agent), 1)
+    report = summed(ledger)
+    report_table.show(Screen(), report)
+    assert (str(api) in capsys.readouterr().out, report.deprecated) == (is_told, is_told)
+    assert [row.api for row in report.apis] == [api]

@@ -17,6 +17,7 @@ from kube_discovery_proxy.inventory import bumps
 from kube_discovery_proxy.inventory.bumps import Bump, Move
 from kube_discovery_proxy.manifests.walk import Walk
 from kube_discovery_proxy.output.answer import Upgraded
+from kube_discovery_proxy.output.screen import progress
 from kube_discovery_proxy.policy import Deny, Policy
 from kube_discovery_proxy.policy.verdicts import PolicyView
 from kube_discovery_proxy.rendering import renderer
@@ -57,7 +58,9 @@ def review(flags: Flags, policy: Policy, own: Renderer | None = None) -> Review:
     own = own or click.get_current_context().with_resource(renderer.started(may_fetch=True))
     sides = Sides(own, found, Question(view).offer)
     fetches = bool(flags.get("charts")) and "paths" in flags
-    return Review(sides, bumps.read(sides), view, is_wanted, fetches)
+    with progress("Rendering what changed") as advance:
+        touched = bumps.read(sides, advance)
+    return Review(sides, touched, view, is_wanted, fetches)
 
 
 def upgraded(own: Sequence[Bump]) -> list[Upgraded]:

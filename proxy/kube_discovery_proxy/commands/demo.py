@@ -1,8 +1,9 @@
-"""`demo`: the whole story, on a throwaway real apiserver."""
+"""`demo`: an upgrade of Kubernetes and one of a vendor's chart, on throwaway real apiservers."""
 
 import json
 import signal
 import sys
+import textwrap
 import time
 from collections import Counter
 from contextlib import suppress
@@ -14,12 +15,13 @@ import click
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.commands import common
 from kube_discovery_proxy.output.screen import Screen
-from kube_discovery_proxy.sandbox import binaries
+from kube_discovery_proxy.sandbox import binaries, vendor
 from kube_discovery_proxy.sandbox.apiserver import Sandbox, api_of, removed_release
 from kube_discovery_proxy.sandbox.proxy import ProxyProcess
 
 RELEASE = "1.21.2"
 TARGET = "1.22"
+CURRENT = "1.34.3"
 SETTLE_SECONDS = 2
 OLD_MANIFEST = """
 apiVersion: extensions/v1beta1
@@ -33,9 +35,9 @@ spec:
 @click.command(epilog=common.examples("demo", "demo --keep-running"))
 @common.option("--keep-running", is_flag=True, help="Leave it all running, to try kubectl.")
 def demo(*, keep_running: bool) -> None:
-    """Show the problem and the cure on a throwaway apiserver.
+    """Show the problem and the cure on throwaway apiservers.
 
-    Fetches etcd and Kubernetes 1.21.2 once (170 MB), and runs them on loopback.
+    Fetches etcd, Helm, and Kubernetes 1.21.2 and 1.34.3 once, and runs them on loopback. Needs git.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     screen = Screen()
@@ -54,6 +56,7 @@ def demo(*, keep_running: bool) -> None:
         screen.heading("3. An old manifest, applied through the proxy with --mode compatible")
         with ProxyProcess(sandbox.directory / "old", upstream, "--mode=compatible") as proxy:
             _apply(screen, sandbox, proxy)
+            _vendor_upgrade(screen)
             if keep_running:
                 _stay(screen, sandbox, proxy)
             else:
@@ -88,8 +91,51 @@ def _apply(screen: Screen, sandbox: Sandbox, proxy: ProxyProcess) -> None:
     click.echo(json.dumps(proxy.wait_for(creations)[0], indent=2))
 
 
+def _vendor_upgrade(screen: Screen) -> None:
+    screen.heading(f"Starting a real Kubernetes {CURRENT}, with a vendor's chart and one Queue.")
+    screen.line(f"The chart's release {vendor.NEW} moves its CRD from templates/ to crds/.")
+    with Sandbox(CURRENT) as sandbox:
+        broker = vendor.Vendor(sandbox.directory)
+        screen.heading(f"4. A pull request bumps the chart: {NAME} scan --base main")
+        scanned = broker.run(sys.executable, "-m", "kube_discovery_proxy", "scan", "--base=main")
+        click.echo(textwrap.indent(scanned.stdout + scanned.stderr, "  "), nl=False)
+        screen.line(f"It exits {scanned.returncode}.")
+
+        screen.heading("5. helm upgrade all the same, with no proxy")
+        _upgrade(screen, sandbox, broker, sandbox.kubeconfig("direct"))
+
+        screen.heading("6. The same upgrade through the proxy, with default settings")
+        upstream = f"--kubeconfig={sandbox.kubeconfig('proxied')}"
+        with ProxyProcess(sandbox.directory / "guard", upstream) as proxy:
+            _upgrade(screen, sandbox, broker, proxy.kubeconfig)
+            refusal = proxy.wait_for(lambda: proxy.events("delete_refused"))[0]
+            screen.line(f"{refusal['message']} {refusal['next_step']}")
+
+
+def _upgrade(screen: Screen, sandbox: Sandbox, broker: vendor.Vendor, kubeconfig: Path) -> None:
+    def deletes() -> int:
+        events = [*sandbox.audit("direct"), *sandbox.audit("proxied")]
+        return sum(
+            event["verb"] == "delete" and event["objectRef"].get("name") == vendor.CRD_NAME
+            for event in events
+        )
+
+    broker.install(vendor.OLD, sandbox.kubeconfig())
+    sandbox.apiserver.wait_for(
+        lambda: sandbox.kubectl("apply", "-f-", stdin=vendor.QUEUE, check=False).returncode == 0
+    )
+    earlier = deletes()
+    broker.install(vendor.NEW, kubeconfig)
+    time.sleep(SETTLE_SECONDS)  # the apiserver removes a CRD's objects in the background
+    screen.line(f"Deletes of the CRD in the apiserver's audit log: {deletes() - earlier}")
+    if sandbox.kubectl("get", f"{vendor.CRD_NAME}/orders", check=False).returncode:
+        screen.line("The Queue `orders` is gone.", style="red")
+    else:
+        screen.line("The Queue `orders` is still there.", style="green")
+
+
 def _stay(screen: Screen, sandbox: Sandbox, proxy: ProxyProcess) -> None:
-    screen.heading("Still running, until Ctrl-C. In another terminal:")
+    screen.heading(f"Kubernetes {RELEASE} is still running, until Ctrl-C. In another terminal:")
     folders = (binaries.kubernetes("kubectl", RELEASE).parent, Path(sys.executable).parent)
     click.echo(
         f"  export KUBECONFIG={proxy.kubeconfig}\n"

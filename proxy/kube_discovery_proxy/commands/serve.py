@@ -58,7 +58,7 @@ def serve(**flags: Any) -> None:
         # A new pod has no memory of the target, and after an upgrade would move on to the next.
         policy = replace(policy, deny=Deny.NONE)
         notices.append(hiding_less.DENY_OFF)
-    listening = connection.read_listening(flags, endpoint)
+    listening = replace(connection.read_listening(flags, endpoint), runs_long=True)
     if policy.remote_clusters:
         listening = replace(listening, settings_route=True)
     loop.raise_open_file_limit()

@@ -29,6 +29,8 @@ from kube_discovery_proxy.manifests.objects import Object, Text
 from kube_discovery_proxy.manifests.tree import MAX_DEPTH
 from kube_discovery_proxy.system import yamltext
 
+# An edit is proved by parsing the file before and after, which takes about 50 times its size.
+MAX_EDITED_BYTES = 4 << 20
 _BY_HAND = "it names the old API in a form that cannot be edited safely; change it by hand"
 _UNPROVEN = (
     "it is in a template, and no render of its chart has it as an object, so an edit cannot be "
@@ -101,7 +103,8 @@ class FileFixer:
             changes[Path(source).resolve()].append(change)
         patched = self._overlays.patched
         rewrites = self.result.rewrites
-        found = builds.unproven(self.trees, self._goal, rewrites, changes, patched.__contains__)
+        with self._reader.options.progress("Building before and after"):
+            found = builds.unproven(self.trees, self._goal, rewrites, changes, patched.__contains__)
         new = {item: why for item, why in found.items() if item not in self._unproven}
         self._unproven |= new
         in_templates = (
@@ -154,8 +157,11 @@ class FileFixer:
             except RefusedError as error:
                 uses.hold(file, str(error))
         pointing = uses.changes()
-        for file in sorted({*found, *filter(self._may_write, pointing)}):
-            self._file(file, pointing.get(file, []), found[file])
+        files = sorted({*found, *filter(self._may_write, pointing)})
+        with reader.options.progress("Rewriting files") as advance:
+            for number, file in enumerate(files, 1):
+                self._file(file, pointing.get(file, []), found[file])
+                advance(1, len(files) - number)
 
     def _file(self, file: Path, pointing: list[Change], found: list[Occurrence]) -> None:
         changes = [_unseen(occurrence) for occurrence in found]
@@ -177,6 +183,11 @@ class FileFixer:
             raise RefusedError("it is a template, and no render of its chart could prove an edit")
         try:
             old = self._read(file)
+            if len(old) > MAX_EDITED_BYTES:
+                raise RefusedError(
+                    f"the file is larger than {MAX_EDITED_BYTES >> 20} MiB, "
+                    "which is the most that fix edits; split it"
+                )
             text = Text.of(old)
             changes = [
                 *converting.of_text(text, self._goal, partial(self._object, file)),

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
@@ -97,13 +97,17 @@ def title_of(bumps: list[Bump]) -> str:
     return some(list(dict.fromkeys(str(move) for bump in in_order for move in bump.moves)), 3)
 
 
-def read(sides: Sides) -> list[Bump]:
+def read(sides: Sides, advance: Callable[[int, int], None]) -> list[Bump]:
     """Render all that is touched. One with no `moves` holds no release, only other objects."""
     pairs = sides.touched
     for pair in pairs:
         sides.before.start(filter(None, [pair.old]), fetches=pair.needs_fetching)
         sides.after.start(filter(None, [pair.new]), fetches=pair.needs_fetching)
-    return [_bump(sides, pair) for pair in pairs]
+    found: list[Bump] = []
+    for pair in pairs:
+        found.append(_bump(sides, pair))
+        advance(1, len(pairs) - len(found))
+    return found
 
 
 def _bump(sides: Sides, pair: Pair) -> Bump:

@@ -1,6 +1,7 @@
 """The uses of APIs in one text after another: objects, references and mentions."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -21,6 +22,10 @@ MEND = "Repair the file."
 # Only a file that matches can hold an object that names or patches another.
 _MAY_POINT = re.compile(r"(?:[tT]argetRef|healthChecks|patches\w*|components)[\"']?\s*:")
 _NO_BREAK_SPACE = re.compile(r"(?:apiVersion|kind|name):\u00a0|^\u00a0+ *[\w-]+:", re.MULTILINE)
+
+
+# Only a generated file has more, and each one takes a search of its surroundings.
+MAX_MENTIONS_A_LINE = 2000
 
 
 class Occurrence(NamedTuple):
@@ -92,7 +97,20 @@ class TextReader:
         return found
 
     def mentions(self, text: Text, source: str, understood: set[int]) -> Iterator[Occurrence]:
-        for mention in dict.fromkeys(mentions.find(text, source, self._wanted)):
+        found: dict[Mention, None] = {}
+        on_line = Counter[int]()
+        for mention in mentions.find(text, source, self._wanted):
+            found[mention] = None
+            on_line[mention.line] += 1
+            if on_line[mention.line] > MAX_MENTIONS_A_LINE:
+                message = (
+                    f"{source}:{mention.line}: more than {MAX_MENTIONS_A_LINE:,} mentions of old "
+                    "APIs on one line, so the rest of the file was not searched"
+                )
+                remedy = "Break the line, or give --ignore for the file."
+                self._coverage.miss(Source.FILES, GapCause.TOO_LARGE, message, remedy)
+                break
+        for mention in found:
             if mention.line not in understood:
                 name = f"{mention.name} (a mention)".lstrip()
                 yield Occurrence(mention.kind, name, source, mention.line, mention=mention)

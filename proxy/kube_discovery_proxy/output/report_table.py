@@ -64,7 +64,7 @@ def _verdict(report: Report) -> str:
 def _cluster(screen: Screen, report: Report) -> None:
     _head(screen, report)
     for row in report.apis:
-        if not row.only_kubernetes:
+        if not row.needs_no_fix:
             _api(screen, row)
     own = [
         f"{row.api}: {count(row.kubernetes_own, 'call')}"

@@ -130,12 +130,12 @@ def progress(what: str) -> Iterator[Callable[[int, int], None]]:
 
     Its function takes how many more are done, and how many are known to remain.
     """
-    from rich.progress import MofNCompleteColumn, Progress  # a sidecar has no use for its memory
-
     console = Console(stderr=True)
     if not console.is_terminal:
         yield _Lines(what)
         return
+    from rich.progress import MofNCompleteColumn, Progress  # only a terminal needs to load it
+
     with Progress(
         *Progress.get_default_columns()[:2], MofNCompleteColumn(), console=console, transient=True
     ) as bar:

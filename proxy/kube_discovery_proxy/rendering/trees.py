@@ -75,6 +75,16 @@ class Tree(ABC):
             self._resolved[path] = real, entry
         return self._resolved[path]
 
+    def followed(self, path: str) -> str:
+        """Follow the last part of a path while that is a link, and no link among its folders."""
+        for _link in range(MAX_LINKS):
+            parent, _, name = path.rpartition("/")
+            real = join(self.resolve(parent)[0], name)
+            if not self.is_file(path) or self.entry(real) is not Entry.LINK:
+                break
+            path = join(parent, os.fsdecode(self.contents([real])[0]))
+        return path
+
     def is_file(self, path: str) -> bool:
         return self.resolve(path)[1] is Entry.FILE
 

@@ -29,6 +29,10 @@ def kubernetes(name: str, release: str) -> Path:
     return program(name, f"kubernetes-server=={release}", f"kubernetes-client=={release}")
 
 
+def helm(release: str = "4.2.0") -> Path:
+    return program("helm", f"kubernetes-helm=={release}")
+
+
 def program(name: str, *packages: str) -> Path:
     prefix = cache_folder() / packages[0].replace("==", "-")
     complete = prefix / ".complete"

@@ -9,15 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
-
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
-from kube_discovery_proxy.serve.listen import certificates
-from kube_discovery_proxy.serve.listen.certificates import Authority, PrivateKey
 from kube_discovery_proxy.system.files import write_atomically
 from kube_discovery_proxy.system.logs import log
 
@@ -33,20 +27,6 @@ def default_directory() -> Path:
     return Path(base, NAME)
 
 
-def authority(directory: Path) -> Authority:
-    def parse_certificate(pem: bytes) -> Authority:
-        certificate = x509.load_pem_x509_certificate(pem)
-        if certificate.public_key() != key.public_key() or not certificates.is_current(certificate):
-            raise ValueError
-        return Authority(key, certificate)
-
-    with _locked(directory):
-        key = _kept(
-            directory / "ca.key", _parse_key, lambda: certificates.key_pem(certificates.new_key())
-        )
-        return _kept(directory / "ca.crt", parse_certificate, lambda: Authority.create(key).pem)
-
-
 def token(directory: Path, endpoint: Endpoint) -> str:
     """One per cluster and user, so that an old kubeconfig cannot reach another cluster."""
     subject = repr((endpoint.url, endpoint.user, endpoint.impersonation))
@@ -55,14 +35,14 @@ def token(directory: Path, endpoint: Endpoint) -> str:
 
 def secret(directory: Path) -> bytes:
     """Give the key from which tokens and passwords are derived."""
-    with _locked(directory):
-        return _kept(
+    with locked(directory):
+        return kept(
             directory / "secret", _parse_secret, lambda: secrets.token_hex(_SECRET_BYTES).encode()
         )
 
 
 @contextmanager
-def _locked(directory: Path) -> Iterator[None]:
+def locked(directory: Path) -> Iterator[None]:
     """Two proxies that start at once must end up with one authority."""
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,26 +59,29 @@ def _locked(directory: Path) -> Iterator[None]:
         ) from None
 
 
-def _kept(path: Path, parse: Callable[[bytes], T], create: Callable[[], bytes]) -> T:
+def say_replaced(path: Path) -> None:
+    message = "it was damaged or expired; restart any client that no longer trusts the proxy"
+    log.warning("state_replaced", file=str(path), message=message)
+
+
+def kept(
+    path: Path,
+    parse: Callable[[bytes], T],
+    create: Callable[[], bytes],
+    on_replace: Callable[[Path], None] = say_replaced,
+) -> T:
+    """Read a file of the folder. Make it anew if it is absent, or `parse` raises ValueError."""
     try:
         stored = path.read_bytes()
         return parse(stored)
     except FileNotFoundError:
         pass
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError:
         write_atomically(path.with_name(f"{path.name}.old"), stored)
-        message = "it was damaged or expired; restart any client that no longer trusts the proxy"
-        log.warning("state_replaced", file=str(path), message=message)
+        on_replace(path)
     content = create()
     write_atomically(path, content)
     return parse(content)
-
-
-def _parse_key(pem: bytes) -> PrivateKey:
-    key = load_pem_private_key(pem, password=None)
-    if not isinstance(key, PrivateKey):
-        raise TypeError
-    return key
 
 
 def _parse_secret(text: bytes) -> bytes:

@@ -6,11 +6,13 @@ from functools import partial
 
 import msgspec
 
+from kube_discovery_proxy.apis import lifecycle
 from kube_discovery_proxy.apis.names import Api
 from kube_discovery_proxy.apis.release import Release
 from kube_discovery_proxy.coverage import Coverage, Gap, GapCause, Outcome, Source
 from kube_discovery_proxy.gitops.guard.deletes import RefusedDelete
 from kube_discovery_proxy.policy import unjudged
+from kube_discovery_proxy.policy.client import Client
 from kube_discovery_proxy.policy.hiding_less import BYPASSED, Notice
 from kube_discovery_proxy.policy.stuck import Stuck
 from kube_discovery_proxy.text import sentence
@@ -31,6 +33,10 @@ class CallerRow(msgspec.Struct):
     denied: int = 0
     kubernetes_own: bool = False
     last_seen: datetime | None = None
+
+    @property
+    def is_cache_of_argo_cd(self) -> bool:
+        return self.verb in ("list", "watch") and Client.of(self.user_agent) is Client.ARGO_CD
 
 
 class ObjectRow(msgspec.Struct):
@@ -77,6 +83,19 @@ class ApiRow(msgspec.Struct):
     @property
     def only_kubernetes(self) -> bool:
         return self.kubernetes_own == self.forwarded + self.denied
+
+    @property
+    def needs_no_fix(self) -> bool:
+        """Whether only Kubernetes calls it, or Argo CD lists it and no release removes it."""
+        is_lasting = (
+            self.status is Status.DEPRECATED
+            and not (self.removed_in or self.unlisted_caller_requests)
+            and not lifecycle.is_custom(self.group)
+        )
+        return self.only_kubernetes or (
+            is_lasting
+            and all(row.kubernetes_own or row.is_cache_of_argo_cd for row in self.callers)
+        )
 
     @property
     def blocks(self) -> bool:
@@ -149,7 +168,7 @@ class Report(msgspec.Struct):
     @property
     def deprecated(self) -> bool:
         rows = (row for clusters in (self, *self.remote_clusters) for row in clusters.apis)
-        return any(row.status is Status.DEPRECATED and not row.only_kubernetes for row in rows)
+        return any(row.status is Status.DEPRECATED and not row.needs_no_fix for row in rows)
 
     @property
     def own_outcome(self) -> Outcome:

@@ -206,7 +206,7 @@ class ArgoSource:
                 raise RenderError(f"its value file {clip(name)} names no source's ref")
         files = {name: self._file(name) for name in texts_of(given["valueFiles"])}
         named = {
-            _File(file.pin, site.open(file.pin).resolve(file.path)[0])
+            _File(file.pin, site.open(file.pin).followed(file.path))
             for file in files.values()
             if not file.is_glob
         }
@@ -218,7 +218,7 @@ class ArgoSource:
                 chosen |= dict.fromkeys(match for match in found if match not in named)
             else:
                 found = [file] if tree.is_file(file.path) else []
-                chosen |= {_File(pin, tree.resolve(path)[0]): None for pin, path in found}
+                chosen |= {_File(pin, tree.followed(path)): None for pin, path in found}
             if not found and not given["ignoreMissingValueFiles"].value:
                 raise RenderError(f"it has no value file {clip(without_passwords(name))}")
         return (site.open(file.pin).read(file.path) for file in chosen)

@@ -15,7 +15,7 @@ from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.kube.credentials import serviceaccount
 from kube_discovery_proxy.kube.credentials.endpoint import Endpoint
 from kube_discovery_proxy.serve import state_folder
-from kube_discovery_proxy.serve.listen import certificates
+from kube_discovery_proxy.serve.listen.serving import Serving, issued
 from kube_discovery_proxy.serve.steps.identity import Identity, Passthrough, SharedToken
 from kube_discovery_proxy.system import yamlfile, yamltext
 from kube_discovery_proxy.system.files import write_atomically
@@ -57,12 +57,14 @@ class Listening:
     settings_route: bool = False
     # The folder that the controller mounts in place of its service account.
     controller_account: Path | None = None
+    # Whether the process stays, so that its memory matters more than its start.
+    runs_long: bool = False
 
 
 @dataclass(frozen=True)
 class Access:
     url: str
-    serving: certificates.Serving
+    serving: Serving
     identity: Identity
     kubeconfig: Path | None
 
@@ -78,10 +80,14 @@ def prepare(listening: Listening, endpoint: Endpoint, port: int, settings_port: 
             "pass the cluster's kubeconfig with --kubeconfig, or choose another --port"
         )
     if listening.keypair:
+        from kube_discovery_proxy.serve.listen import (
+            certificates,  # it is large, and most sidecars need none of it
+        )
+
         serving = certificates.brought(*listening.keypair, host)
     else:
         name = socket.gethostname() if listening.address in ("0.0.0.0", "::") else host
-        serving = state_folder.authority(listening.state_dir).serving(name)
+        serving = issued(listening.state_dir, name, in_child=listening.runs_long)
 
     path = listening.kubeconfig
     identity: Identity
@@ -110,7 +116,7 @@ def prepare(listening: Listening, endpoint: Endpoint, port: int, settings_port: 
     return Access(url, serving, identity, path and path.absolute())
 
 
-def _write_account(folder: Path, real: Path, serving: certificates.Serving) -> None:
+def _write_account(folder: Path, real: Path, serving: Serving) -> None:
     """Write a service account that trusts the proxy. Its links follow the token's rotation."""
     if serving.server_name:
         raise UserError(
@@ -133,7 +139,7 @@ def _write_account(folder: Path, real: Path, serving: certificates.Serving) -> N
 
 
 def _kubeconfig(
-    context: str, url: str, serving: certificates.Serving, user: dict[str, str], namespace: str
+    context: str, url: str, serving: Serving, user: dict[str, str], namespace: str
 ) -> dict[str, Any]:
     cluster = {
         "server": url,

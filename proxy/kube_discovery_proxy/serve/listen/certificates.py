@@ -2,13 +2,16 @@
 
 import ipaddress
 import ssl
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -16,20 +19,14 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from kube_discovery_proxy import NAME
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.kube.credentials import tls
+from kube_discovery_proxy.serve import state_folder
+from kube_discovery_proxy.serve.listen.serving import Serving, server_context
 
 # Nothing renews a certificate under a running controller, so it must outlast any pod.
 LIFETIME = timedelta(days=3650)
 CLOCK_SKEW = timedelta(days=1)
 
 PrivateKey = ec.EllipticCurvePrivateKey
-
-
-@dataclass(frozen=True)
-class Serving:
-    context: ssl.SSLContext
-    # What a client must trust, in PEM, and the name that it must ask for, if not the address.
-    trust: bytes
-    server_name: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,6 +56,24 @@ class Authority:
         )
         return cls(key, builder.sign(key, hashes.SHA256()))
 
+    @classmethod
+    def kept_in(
+        cls, directory: Path, on_replace: Callable[[Path], None] = state_folder.say_replaced
+    ) -> Self:
+        """Load the authority of a state folder, or make it."""
+
+        def parse(pem: bytes) -> Self:
+            with suppress(UnsupportedAlgorithm):
+                certificate = x509.load_pem_x509_certificate(pem)
+                if certificate.public_key() == key.public_key() and is_current(certificate):
+                    return cls(key, certificate)
+            raise ValueError
+
+        kept = partial(state_folder.kept, on_replace=on_replace)
+        with state_folder.locked(directory):
+            key = kept(directory / "ca.key", _parse_key, lambda: key_pem(new_key()))
+            return kept(directory / "ca.crt", parse, lambda: cls.create(key).pem)
+
     @property
     def pem(self) -> bytes:
         return self.certificate.public_bytes(serialization.Encoding.PEM)
@@ -77,10 +92,6 @@ class Authority:
             .sign(self.key, hashes.SHA256())
         )
         return certificate.public_bytes(serialization.Encoding.PEM) + key_pem(key)
-
-    def serving(self, host: str) -> Serving:
-        hosts = dict.fromkeys([host, "localhost", "127.0.0.1", "::1"])
-        return Serving(_context(self.issue(hosts)), self.pem)
 
 
 def new_key() -> PrivateKey:
@@ -105,7 +116,7 @@ def brought(certificate_file: Path, key_file: Path, host: str) -> Serving:
     try:
         chain = tls.certificates_in(certificate_file.read_bytes())
         leaf = x509.load_pem_x509_certificate(chain)
-        context = _context(chain + key_file.read_bytes())
+        context = server_context(chain + key_file.read_bytes())
         names = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except (ValueError, ssl.SSLError):
         raise UserError(
@@ -127,12 +138,12 @@ def brought(certificate_file: Path, key_file: Path, host: str) -> Serving:
     return Serving(context, chain, str(others[0]).replace("*", "proxy") if others else "")
 
 
-def _context(keypair: bytes) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.set_alpn_protocols(["http/1.1"])
-    context.num_tickets = 0  # Go clients resume no sessions
-    tls.load_keypair(context, keypair)
-    return context
+def _parse_key(pem: bytes) -> PrivateKey:
+    with suppress(TypeError, UnsupportedAlgorithm):
+        key = serialization.load_pem_private_key(pem, password=None)
+        if isinstance(key, PrivateKey):
+            return key
+    raise ValueError
 
 
 def _builder(subject: x509.Name, issuer: x509.Name, key: PrivateKey) -> x509.CertificateBuilder:

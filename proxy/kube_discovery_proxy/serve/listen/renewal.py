@@ -24,13 +24,13 @@ async def follow(
             pem = b"\n".join(path.read_bytes() for path in keypair)
             if pem == last:
                 continue
-            last = pem
             try:
                 renewed = prepare().serving.trust
             except UserError as error:
                 log.warning("certificate_not_renewed", message=str(error))
                 continue
             if renewed != trust:
-                trust = renewed
                 tls.load_keypair(serving.serving.context, pem)
                 log.info("certificate_renewed", file=str(keypair[0]))
+            # Whatever failed above is tried again.
+            last, trust = pem, renewed

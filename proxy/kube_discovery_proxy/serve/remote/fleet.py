@@ -18,6 +18,7 @@ from kube_discovery_proxy.serve import state_folder
 from kube_discovery_proxy.serve.cluster.saved_counts import SavedCounts
 from kube_discovery_proxy.serve.cluster.state import Cluster, Remote
 from kube_discovery_proxy.serve.listen.access import SETTINGS_HOST, Listening
+from kube_discovery_proxy.serve.listen.certificates import Authority
 from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.remote import spoke as spokes
 from kube_discovery_proxy.serve.remote.spoke import Spoke
@@ -43,7 +44,7 @@ class Fleet:
         self._hub = hub
         self._counts = counts
         self._policy = policy
-        self._authority = state_folder.authority(listening.state_dir)
+        self._authority = Authority.kept_in(listening.state_dir)
         self._key = state_folder.secret(listening.state_dir)
         self._secrets: dict[str, Secret] = {}
         self._destinations: list[Destination] = []

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import h11
 
@@ -16,12 +17,14 @@ from kube_discovery_proxy.serve.handler import FIRST_SCAN_SECONDS
 from kube_discovery_proxy.serve.listen.access import Listening
 from kube_discovery_proxy.serve.listen.front import Front
 from kube_discovery_proxy.serve.proxy import DRAIN_SECONDS, Proxy
-from kube_discovery_proxy.serve.remote.fleet import Fleet
 from kube_discovery_proxy.serve.remote.settings_route import SettingsRoute
 from kube_discovery_proxy.system.logs import log
 from kube_discovery_proxy.system.supervise import in_background, supervise, wait_at_most
 from kube_discovery_proxy.wire import sockets
 from kube_discovery_proxy.wire.http1 import HEAD_SECONDS
+
+if TYPE_CHECKING:
+    from kube_discovery_proxy.serve.remote.fleet import Fleet
 
 # A controller reads its Secrets as it starts, and within this time of a sidecar's restart.
 ROUTE_SECONDS = 60
@@ -43,6 +46,10 @@ async def serving(proxy: Proxy, policy: Policy, listening: Listening) -> AsyncIt
     async with AsyncExitStack() as stack:
         fleet = None
         if policy.remote_clusters:
+            from kube_discovery_proxy.serve.remote.fleet import (
+                Fleet,  # it loads a large library for certificates
+            )
+
             fleet = Fleet(hub, proxy.counts, policy, listening, listener.getsockname()[1])
         route = SettingsRoute(
             proxy.handler.answer, fleet, hub.upstream.endpoint.host, proxy.access.url
@@ -63,7 +70,7 @@ async def serving(proxy: Proxy, policy: Policy, listening: Listening) -> AsyncIt
 
 
 async def _take(
-    front: Front, context: ssl.SSLContext, fleet: Fleet | None, sock: socket.socket
+    front: Front, context: ssl.SSLContext, fleet: "Fleet | None", sock: socket.socket
 ) -> None:
     loop = asyncio.get_running_loop()
     async with asyncio.timeout(HEAD_SECONDS):

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -20,13 +21,15 @@ from kube_discovery_proxy.gitops.secret_stream import ObjectFilter
 from kube_discovery_proxy.kube import discovery
 from kube_discovery_proxy.kube.metadata import Metadata
 from kube_discovery_proxy.serve.message import Request
-from kube_discovery_proxy.serve.remote.fleet import Fleet
 from kube_discovery_proxy.serve.reply import Reply, Responder
 from kube_discovery_proxy.serve.steps import secret_guard
 from kube_discovery_proxy.serve.steps.relay import Relay
 from kube_discovery_proxy.system.logs import log
 from kube_discovery_proxy.system.supervise import wait_at_most
 from kube_discovery_proxy.traffic.request import RequestInfo, classify
+
+if TYPE_CHECKING:
+    from kube_discovery_proxy.serve.remote.fleet import Fleet
 
 # Long enough for a first list, and well inside client-go's patience.
 FIRST_READ_SECONDS = 5
@@ -41,7 +44,9 @@ class _ConfigMap(msgspec.Struct):
 
 
 class SettingsRoute:
-    def __init__(self, answer: Responder, fleet: Fleet | None, apiserver: str, proxy: str) -> None:
+    def __init__(
+        self, answer: Responder, fleet: "Fleet | None", apiserver: str, proxy: str
+    ) -> None:
         """`apiserver` and `proxy` are the address of the local cluster, without and with us."""
         # Set once Secrets have been read on this route.
         self.used = asyncio.Event()
@@ -100,7 +105,7 @@ class SettingsRoute:
         return msgspec.json.encode(settings)
 
 
-def _with_route(fleet: Fleet, stored: bytes) -> bytes:
+def _with_route(fleet: "Fleet", stored: bytes) -> bytes:
     """Route a covered cluster's Secret through us. Any other stays byte for byte."""
     if LABEL.encode() in stored:
         with suppress(msgspec.DecodeError):
@@ -111,7 +116,7 @@ def _with_route(fleet: Fleet, stored: bytes) -> bytes:
     return stored
 
 
-async def _as_stored(request: Request, info: RequestInfo, fleet: Fleet) -> Request:
+async def _as_stored(request: Request, info: RequestInfo, fleet: "Fleet") -> Request:
     """Take our changes out of a write. Argo CD sends the whole Secret to set one label."""
     body = await secret_guard.body_of(request)
     try:
