@@ -22,7 +22,7 @@ async def small_requests():
         goclient.started() as order,
     ):
         create(cluster, DEFAULT, config_map("small"))
-        for width, rounds, requests, target in ((1, 50, 200, 1.05), (32, 11, 1600, 0.7)):
+        for width, rounds, requests, target in ((1, 50, 200, 0.9), (32, 11, 1600, 0.5)):
             cpu = defaultdict(list)
             p50 = defaultdict(list)
             for _ in range(1 + rounds):  # short turns, so that drift treats all ways alike
@@ -39,7 +39,7 @@ async def small_requests():
             table.beside(f"CPU per small GET, {width} in flight, µs", *cpu, target)
             if width == 1:
                 table.beside(
-                    f"p50 added to {p50[0]:.0f} µs direct, µs", *(p - p50[0] for p in p50[1:]), 1.4
+                    f"p50 added to {p50[0]:.0f} µs direct, µs", *(p - p50[0] for p in p50[1:]), 1.2
                 )
 
 

@@ -18,7 +18,7 @@ async def idle():
         with routes.kubectl(cluster) as theirs, routes.proxy(cluster, *flags, env=pod) as ours:
             fetch(f"{ours.process.metrics_url}/metrics")
             await asyncio.sleep(20)
-            table.beside("Idle RSS as a sidecar, MiB", theirs.rss() / MIB, ours.rss() / MIB, 1.3)
+            table.beside("Idle RSS as a sidecar, MiB", theirs.rss() / MIB, ours.rss() / MIB, 1.15)
 
 
 async def flood():

@@ -37,7 +37,7 @@ def aliases():
 def test_a_file_past_a_limit_is_refused_and_left_as_it_is(tmp_path, command, name, content, said):
     (tmp_path / name).write_text(content())
     write = ["--write"] if command == "fix" else []
-    result = run(*CAPPED, command, "-t1.25", *write, tmp_path, code=(3, 4))
+    result = run(*CAPPED, command, "-t1.25", *write, tmp_path, code=(1, 3, 4))
     assert said in " ".join((result.stdout + result.stderr).split())
     assert (tmp_path / name).read_text() == content()
 

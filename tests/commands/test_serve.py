@@ -179,7 +179,7 @@ async def test_it_issues_its_certificate_with_no_library_left_in_its_memory(rig)
 
     def scenario():
         with serving(rig) as proxy:
-            assert clients.call(proxy.config, "GET", "/version")[0] == 200
+            assert clients.call(proxy.config, "GET", "/version").status == 200
             return Path(f"/proc/{proxy.process.pid}/maps").read_text(), stopped(proxy)
 
     libraries, log = await asyncio.to_thread(scenario)

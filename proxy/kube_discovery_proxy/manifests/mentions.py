@@ -253,7 +253,8 @@ class _Search:
 
     @cached_property
     def _lines(self) -> list[str]:
-        return self._text.text.split("\n")
+        """The start of each line, so that a long one is not read again for each mention near it."""
+        return [line[: 2 * MAX_WIDTH] for line in self._text.text.split("\n")]
 
     @cached_property
     def _is_template(self) -> bool:
