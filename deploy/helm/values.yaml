@@ -1,7 +1,7 @@
 # Values for the argo-cd chart of argo-helm. Helm replaces lists, so ../merge.py joins these with
 # your own values; see docs/deployment.md.
 discoveryProxy:
-  image: kube-discovery-proxy:0.4.0
+  image: kube-discovery-proxy:0.5.0
 
 controller:
   podAnnotations:

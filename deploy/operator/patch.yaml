@@ -25,7 +25,7 @@ spec:
             - downwardAPI: {items: [{path: namespace, fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}]}
     initContainers:
       - name: discovery-proxy-init
-        image: &image kube-discovery-proxy:0.4.0
+        image: &image kube-discovery-proxy:0.5.0
         args:
           - init
           - --port=7443

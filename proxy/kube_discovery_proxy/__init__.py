@@ -16,13 +16,13 @@ Each package imports only those below it. The proxy is one wing, the commands th
 repair are the other, and neither imports the other.
 
     commands              flags and exit codes
-    output                tables, Markdown and JSON, and the commands that they print
+    output                tables, Markdown, HTML and JSON, and the commands that they print
     sandbox               a throwaway real apiserver, for the demo and the tests
     serve, plan, scan     the proxy; the checks of a cluster, and those of files
     fix, migrate          the two that write
     inventory             what a cluster or a tree of files holds
     findings              findings, remedies and results, and the judgements that commands share
-    rendering             what Argo CD or Helm would apply
+    rendering             what Argo CD or Flux would apply, and what a change touches
     traffic               a request, its flag, the report, audit logs
     policy                the policy file, verdicts, filtered discovery
     gitops                applications, destinations, cluster Secrets, the guard's rules
@@ -37,4 +37,4 @@ docs/configuration.md defines the words sweep, target and twin.
 """
 
 NAME = "kube-discovery-proxy"
-__version__ = "0.4.0"
+__version__ = "0.5.0"

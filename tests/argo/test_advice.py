@@ -162,7 +162,7 @@ def test_after_a_rewrite_and_a_restart_no_notice_and_no_removed_call_is_left(arg
         )
         uid = cluster.kubectl("get", "ingress/shop", "-ojsonpath={.metadata.uid}").stdout
         argo.push({"shop/a.yaml": NEW_INGRESS, "shop/b.json": custom(cron.format("v1"), "b")})
-        argo.push({"broken/map.json": config_map("mended")})
+        argo.push({"broken/map.json": config_map("repaired")})
         argo.sync("shop", "broken")
         argo.until(lambda: causes(proxy) == ["twin_unused", "version_in_use"])
         assert plan(argo, SHIPPED)["findings"] == []

@@ -116,7 +116,7 @@ def test_only_those_who_need_the_webhook_wait_for_it(argo, control, serve, state
         assert f"conversion webhook for {state}.test/v1beta1" in argo.errors(scene.new)
         assert metric(proxy, "list_failing", kind="Widget", fallback="v1beta1") == 1
         table = cli("report", "--url", proxy.metrics_url).stdout
-        assert f"Mend the conversion webhook of widgets.{state}.test" in " ".join(table.split())
+        assert f"Repair the conversion webhook of widgets.{state}.test" in " ".join(table.split())
         if state != "hanging":
             get = "get", f"widgets.v1.{state}.test", "-A", "-ojson"
             refused = cluster.kubectl(*get, kubeconfig=proxy.kubeconfig, check=False)

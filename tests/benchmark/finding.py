@@ -1,4 +1,4 @@
-"""The commands that find and mend, on large inputs."""
+"""The commands that find and repair, on large inputs."""
 
 import base64
 import gzip

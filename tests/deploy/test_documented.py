@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -89,6 +90,20 @@ def test_helm_stays_on_its_version_and_keeps_every_value(cluster, paste, tmp_pat
 
         paste(removing(commands))
     assert rendered() == ("7.0.0", before[1] | {"podAnnotations": {}})
+
+
+def test_values_in_git_stay_as_they_are_beside_the_sidecars(tmp_path):
+    blocks = re.findall(r"```yaml\n(helm:.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    settings = yaml.safe_load(blocks[0])["helm"]
+    (tmp_path / "values.yaml").write_text("controller: {extraArgs: [--own]} # mine")
+    (tmp_path / "sidecar.yaml").symlink_to(DEPLOY / "helm/values.yaml")
+    (image,) = settings["parameters"]
+    flags = [f"--values={name}" for name in settings["valueFiles"]]
+    flags.append(f"--set={image['name']}={image['value']}")
+    output = run(helm_binary(), "template", chart(tmp_path / "c", VALUES), *flags, cwd=tmp_path)
+    controller = yaml.safe_load(yaml.safe_load(output.stdout)["data"]["controller"])
+    assert controller["extraArgs"] == ["--own"]
+    assert [each["image"] for each in controller["extraContainers"]] == [image["value"]]
 
 
 def test_an_old_operator_changes_nothing_and_a_new_one_keeps_every_entry(cluster, paste):

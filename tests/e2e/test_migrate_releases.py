@@ -97,7 +97,7 @@ def test_a_mended_release_survives_the_upgrade_and_rolls_back(tmp_path):
         uids = (early.uid(), late.uid())
         records = early.records()
         hasty.upgrade(NEW)
-        assert hasty.uid() == ""  # why `plan` says to mend the record first
+        assert hasty.uid() == ""  # why `plan` says to repair the record first
 
         table = product(cluster, "plan", code=3)
         assert "Helm release hasty/hasty: revision 1" in table
@@ -259,7 +259,7 @@ def test_in_any_order_the_ingress_keeps_its_uid_and_uninstall_removes_it(
     cli(*fix, "--allow-group-change", env=with_helm())
     release.helm("upgrade", release.name, release.folder)
     assert release.uid() == uid
-    if version == "3.19.0":  # it refuses a rollback across groups, until the records are mended
+    if version == "3.19.0":  # it refuses a rollback across groups, until the records are repaired
         release.helm("rollback", release.name, "2", code=1)
         assert release.uid() == uid
         product(cluster, *advised, "-n", release.name)

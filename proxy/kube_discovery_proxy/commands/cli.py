@@ -71,7 +71,7 @@ def main() -> NoReturn:
         click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
         code = Exit.ERROR
     except OSError as error:  # such as a full disk behind stdout
-        click.echo(f"Error: {error.strerror or error}; mend that, and run this again", err=True)
+        click.echo(f"Error: {error.strerror or error}; repair that, and run this again", err=True)
         sys.stdout = None  # or Python would try to flush it again
         code = Exit.ERROR
     except click.Abort:

@@ -172,4 +172,4 @@ def check_read(reader: FileReader, result: Result, flags: common.Flags) -> None:
     if unread and not (
         reader.is_empty or result.coverage.read.get(Source.FILES) or result.findings
     ):
-        raise UserError("no file could be read; mend those that are listed")
+        raise UserError("no file could be read; repair those that are listed")

@@ -170,7 +170,7 @@ class FileFixer:
             changes = self._kept(file, Rewrite(old, new), changes)
         except RefusedError as error:
             changes = [change.refused(error) for change in changes]
-        # Whatever `scan` has found is either mended or refused.
+        # Whatever `scan` has found is either repaired or refused.
         left = Counter(change.old for change in changes)
         for use in found:
             left[use.kind] -= 1

@@ -41,7 +41,7 @@ def fix_all(
         changes = converting.of_text(before, goal)
         try:
             if not Path(name).is_file():
-                raise RefusedError("it is in a packed chart, or an alias; mend it at its source")
+                raise RefusedError("it is in a packed chart, or an alias; repair it at its source")
             if refused := next((change for change in changes if not change.new), None):
                 raise RefusedError(refused.reason)
             edits = converting.by_document(changes)

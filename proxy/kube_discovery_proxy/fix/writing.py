@@ -90,7 +90,7 @@ def replace_all(rewrites: Mapping[Path, Rewrite]) -> None:
             _remove([journal, *map(_draft_of, rewrites)])
             raise UserError(
                 f"cannot write {os.path.relpath(file)}: {error.strerror}; "
-                "no file was changed, so mend that and run this again"
+                "no file was changed, so repair that and run this again"
             ) from None
         journal.unlink()
 
@@ -112,7 +112,7 @@ def finish_killed_run(folders: Iterable[Path], *, write: bool) -> int:
                 journal.unlink()
         except OSError as error:
             raise UserError(
-                f"cannot finish the run that left {journal}: {error.strerror}; mend that first"
+                f"cannot finish the run that left {journal}: {error.strerror}; repair that first"
             ) from None
         finished += len(files)
     _remove(path for _, path in left if write)
@@ -156,7 +156,7 @@ def _undo(done: Mapping[Path, Rewrite], cause: OSError) -> None:
         except OSError as error:
             raise UserError(
                 f"the change failed ({cause.strerror}), and {file} cannot be put back "
-                f"({error.strerror}); mend that, and run this again to finish the change"
+                f"({error.strerror}); repair that, and run this again to finish the change"
             ) from None
 
 

@@ -17,7 +17,13 @@ from kube_discovery_proxy.coverage import Coverage, GapCause, Source
 from kube_discovery_proxy.inventory import charts, remote
 from kube_discovery_proxy.inventory.charts import Asked, Rendering
 from kube_discovery_proxy.inventory.progress import Progress
-from kube_discovery_proxy.inventory.texts import MEND, Occurrence, TextReader, UnreadError, Visitor
+from kube_discovery_proxy.inventory.texts import (
+    REPAIR,
+    Occurrence,
+    TextReader,
+    UnreadError,
+    Visitor,
+)
 from kube_discovery_proxy.inventory.unrendered import Unrendered
 from kube_discovery_proxy.manifests import kustomization, quick_look, walk
 from kube_discovery_proxy.manifests.edits import Cursor
@@ -163,7 +169,7 @@ class FileReader:
             self._note_what_it_takes(text, source)
             self._count(Readable(source, text.text if source == STDIN else None), text.text)
         except UnreadError as error:
-            self.unrendered.file(GapCause.DAMAGED, str(error), MEND, text.text)
+            self.unrendered.file(GapCause.DAMAGED, str(error), REPAIR, text.text)
         self._mentions += self.texts.mentions(text, source, understood)
 
     def _count(self, readable: Readable, text: str) -> None:
@@ -249,7 +255,9 @@ class FileReader:
         try:
             uses = self.texts.uses(Text(text), source, set(), Placer(template))
         except UnreadError:
-            self.unrendered.file(GapCause.DAMAGED, f"{source}: it makes no valid YAML", MEND, text)
+            self.unrendered.file(
+                GapCause.DAMAGED, f"{source}: it makes no valid YAML", REPAIR, text
+            )
             return []
         self._count(Readable(source, text, template), text)
         new = [use for use in uses if (use.kind, use.line) not in seen or not use.line]

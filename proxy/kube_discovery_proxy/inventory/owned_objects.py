@@ -71,4 +71,4 @@ def _resources(inventory: Inventory, is_flagged: Callable[[Kind], bool]) -> Iter
 
 def _gap(resources: list[str]) -> Gap:
     message = f"Could not list {some(resources, 3)}, whose owners may be in an old version."
-    return Gap(SOURCE, GapCause.FAILED, message, "Grant list on them, or mend what fails.")
+    return Gap(SOURCE, GapCause.FAILED, message, "Grant list on them, or repair what fails.")

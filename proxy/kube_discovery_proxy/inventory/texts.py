@@ -18,7 +18,7 @@ from kube_discovery_proxy.manifests.tree import MAX_DEPTH
 from kube_discovery_proxy.rendering.template_lines import Placer
 from kube_discovery_proxy.system import yamltext
 
-MEND = "Repair the file."
+REPAIR = "Repair the file."
 # Only a file that matches can hold an object that names or patches another.
 _MAY_POINT = re.compile(r"(?:[tT]argetRef|healthChecks|patches\w*|components)[\"']?\s*:")
 _NO_BREAK_SPACE = re.compile(r"(?:apiVersion|kind|name):\u00a0|^\u00a0+ *[\w-]+:", re.MULTILINE)
@@ -131,7 +131,7 @@ class TextReader:
                 self._coverage.ignored_objects += 1
             elif meant := quick_look.misspells(item.kind):
                 message = f"{source}:{line}: no such API; did you mean {meant}?"
-                self._coverage.miss(Source.FILES, GapCause.DAMAGED, message, MEND)
+                self._coverage.miss(Source.FILES, GapCause.DAMAGED, message, REPAIR)
             elif self._wanted(item.kind):
                 yield Occurrence(item.kind, item.title, source, line)
 

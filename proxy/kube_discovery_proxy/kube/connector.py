@@ -81,6 +81,6 @@ def rejection(endpoint: Endpoint) -> UpstreamError:
     remedy = "log in again, or renew an expired token or client certificate"
     if endpoint.secret:
         whose = "its"
-        remedy = f"renew those in the Secret {endpoint.secret}, or mend its plugin"
+        remedy = f"renew those in the Secret {endpoint.secret}, or repair its plugin"
     message = f"the apiserver at {endpoint.url} rejects {whose} credentials (401)"
     return UpstreamError("credentials", f"{message}; {remedy}")

@@ -121,7 +121,7 @@ async def _call(
     if answer.status == 403:
         raise _forbidden(_VERBS[method], ref)
     if answer.status in (400, 413, 422):
-        raise ApiError("the apiserver refuses it as invalid; mend it first", answer.status, said)
+        raise ApiError("the apiserver refuses it as invalid; repair it first", answer.status, said)
     raise ApiError(f"the apiserver answered {answer.status}; run this again", answer.status, said)
 
 

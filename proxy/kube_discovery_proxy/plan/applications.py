@@ -83,7 +83,7 @@ def untold(inventory: Inventory) -> Iterator[tuple[ReleaseName | None, Gap]]:
         release = applications.stand_ins.get(title)
         if not release or release not in inventory.releases or inventory.releases[release].problem:
             message = f"{title}: its status does not tell what it uses ({error})."
-            remedy = "Mend the application or delete it."
+            remedy = "Repair the application or delete it."
             if release:
                 remedy = f"Let plan read the Helm release {release}, once there is one."
             project = applications.projects.get(title, "")

@@ -18,7 +18,7 @@ def check(inventory: Inventory) -> Iterator[Evidence]:
                 continue
             message = f"{api_version(group, version.name)}: its discovery did not answer."
             if is_listed or group in lifecycle.GROUPS | vendors.GROUPS | policy.upgrade.groups:
-                remedy = "Mend or delete its APIService."
+                remedy = "Repair or delete its APIService."
                 yield Gap(Source.DISCOVERY, GapCause.FAILED, message, remedy)
             else:
                 yield Note(f"{message} No removal is known in its group.")

@@ -15,7 +15,7 @@ from kube_discovery_proxy.policy.verdicts import PolicyView
 
 _STORED_MANIFEST = (
     "Once an API is gone, the manifest that Helm has stored fails `helm upgrade`, even after the "
-    "chart is fixed. First mend the record with the command below, and then fix the chart."
+    "chart is fixed. First repair the record with the command below, and then fix the chart."
 )
 _TWIN = (
     "Helm takes the old group's object for another one, and deletes it under both names. Annotate "
@@ -57,7 +57,7 @@ def check_earlier(inventory: Inventory) -> Iterator[Finding]:
                 use,
                 blocks=False,
                 step=Step.MIGRATE,
-                action=f"Mend the revisions with {kind}, to which Helm could not roll back",
+                action=f"Repair the revisions with {kind}, to which Helm could not roll back",
                 advice="",
                 remedies=(MigrateReleases(view.target),),
                 places=tuple(places[kind]),

@@ -14,7 +14,7 @@ from kube_discovery_proxy.text import clip, count
 
 _RESTART = "restart the controller's pod"
 _NOTHING_TO_DO = "This needs no action: a sweep still takes only preferred versions."
-_MEND = "Mend the application or delete it. This ends once it is compared without error."
+_REPAIR = "Repair the application or delete it. This ends once it is compared without error."
 _OLD_FLUX = (
     f"This ends once Flux writes its inventory, which older releases do not. {_NOTHING_TO_DO}"
 )
@@ -124,7 +124,7 @@ def _everything(view: PolicyView) -> Iterator[Notice]:
             NoticeCause.APPLICATION_NOT_READ,
             f"{stays} the status of {first} ({needs.unread[first]}){_more(len(needs.unread))} "
             "does not tell what it uses.",
-            _OLD_FLUX if needs.unread[first] == NO_INVENTORY else _MEND,
+            _OLD_FLUX if needs.unread[first] == NO_INVENTORY else _REPAIR,
             first,
         )
 

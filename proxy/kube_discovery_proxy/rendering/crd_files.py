@@ -84,7 +84,9 @@ def _definition(item: Object, origin: str) -> Definition:
     try:
         return Definition.of(item.place.value, origin)
     except MalformedError as error:
-        raise UserError(f"{origin}: the CRD {item.title} is not valid: {error}; mend it") from None
+        raise UserError(
+            f"{origin}: the CRD {item.title} is not valid: {error}; repair it"
+        ) from None
 
 
 def _rendered(data: bytes, origin: str) -> Iterator[Definition]:

@@ -43,7 +43,7 @@ _SEE_THE_LOG = "See the upstream_error event in the log."
 _REMEDIES = {
     "connect": "Check that it is up, its address, and the firewalls on the way.",
     "tls": "Check the CA and the server name in its Secret or kubeconfig.",
-    "credentials": "Renew its credentials, or mend its credential plugin.",
+    "credentials": "Renew its credentials, or repair its credential plugin.",
 }
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60)
 _API_LABELS = ("status", "action", "group", "version", "resource")

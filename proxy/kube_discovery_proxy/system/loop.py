@@ -64,7 +64,7 @@ def _skip_peercert() -> None:
 
 
 def _pause_accepting() -> None:
-    """Mend aiofastnet's pause when descriptors run out, which raises and so spins at full speed."""
+    """Fix aiofastnet's pause when descriptors run out, which raises and so spins at full speed."""
     server = import_module("aiofastnet.api_utils").Server
     accept = getattr(server._accept_connection, "__wrapped__", server._accept_connection)
 

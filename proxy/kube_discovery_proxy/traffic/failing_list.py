@@ -37,7 +37,7 @@ def timed_out(stored: Api) -> str:
 def explain(api: Api, kind: str, error: str, fallback: str) -> FailingList:
     name = f"{kind or api.resource} ({api})"
     what = "conversion webhook" if stored_version(error) else "server"
-    remedy = f"Mend the {what} of {api.resource}.{api.group or 'core'}."
+    remedy = f"Repair the {what} of {api.resource}.{api.group or 'core'}."
     if fallback:
         message = (
             f"{name} cannot be listed, so Argo CD is answered from {fallback}. "

@@ -64,7 +64,7 @@ async def test_another_error_is_named_and_passes(rig):
         b"service unavailable",
         [],
     )
-    assert "Mend the server of widgets.ex.io" in rig.events("list_failing")[0]["next_step"]
+    assert "Repair the server of widgets.ex.io" in rig.events("list_failing")[0]["next_step"]
     rig.upstream.answers(NEW, 200)
     await rig.get(NEW, ARGO_CD)
     assert rig.metric("list_failing") == 0

@@ -22,7 +22,7 @@ def check_plugin(command: str) -> None:
             return
         raise UserError(
             f"cannot read {path}, which says which credential plugins may run: {error.strerror}; "
-            "mend it, or set KUBERC=off"
+            "repair it, or set KUBERC=off"
         ) from None
     reader = yamlfile.Reader()
     policy = reader.text(yamlfile.child(preferences, "credentialPluginPolicy"))

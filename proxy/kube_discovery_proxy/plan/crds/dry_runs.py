@@ -69,7 +69,7 @@ class _Trying:
                 reasons.append(error.said or str(error))
             else:
                 message = f"Could not try the new CRD {crd.name}: {error}."
-                yield Gap(Source.CRDS, GapCause.FAILED, message, "Mend what fails.")
+                yield Gap(Source.CRDS, GapCause.FAILED, message, "Repair what fails.")
         if reasons:
             yield _refused(target, reasons)
 

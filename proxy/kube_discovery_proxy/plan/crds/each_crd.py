@@ -22,7 +22,7 @@ async def gather(
         except ApiError as error:
             cause = GapCause.FORBIDDEN if isinstance(error, ForbiddenError) else GapCause.FAILED
             message = f"Could not list {crd.name}, {why}."
-            remedy = "Grant list on them and get on CRDs, or mend what fails."
+            remedy = "Grant list on them and get on CRDs, or repair what fails."
             found[crd.name] = [Gap(Source.CRDS, cause, message, remedy)]
 
     await for_each(crds, read, CRDS_AT_ONCE)

@@ -171,7 +171,7 @@ class Fleet:
         for name, secret in sorted(self._secrets.items()):
             if name in self._skipped:
                 why = self._skipped[name]
-                step = "Mend it, or leave it out of remoteClusters."
+                step = "Repair it, or leave it out of remoteClusters."
             elif name not in self._covered and secret.destination.server in servers:
                 why = "it has the server of a covered one, and Argo CD may take either"
                 step = "Add its name to remoteClusters, or delete it."
