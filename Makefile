@@ -7,13 +7,16 @@ PYTEST = $(BIN)/pytest -n 6 --dist loadfile --no-loadscope-reorder
 # The tests start Python some hundred times.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-quick test-upgrades test-pod lint bench install pins
+.PHONY: demo test test-extended test-all test-quick test-upgrades test-pod lint bench install pins
 
 demo: install
 	$(BIN)/kube-discovery-proxy demo $(ARGS)
 
 test: install
-	$(PYTEST) -m "not old_releases" $(ARGS)
+	$(PYTEST) -m "not extended" $(ARGS)
+
+test-extended: install
+	$(PYTEST) -m extended $(ARGS)
 
 test-all: install
 	$(PYTEST) $(ARGS)

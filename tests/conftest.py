@@ -39,7 +39,8 @@ def pytest_collection_modifyitems(items):
             mixes = marker.args or MIXES
             own = getattr(item, "callspec", None)
             if own and own.params.get("protocols", mixes[-1]) != mixes[-1]:
-                item.add_marker("slow")
+                # What is slow by itself is left to `make test-all` in all but the last mix.
+                item.add_marker("extended" if item.get_closest_marker("slow") else "slow")
 
 
 def _folder(item):

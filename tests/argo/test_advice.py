@@ -94,6 +94,7 @@ def test_an_application_with_a_withheld_kind_is_named_and_both_cures_work(argo, 
     assert set(calls.objects("patch")) == {f"configmaps/{each}" for each in names}
 
 
+@pytest.mark.extended
 def test_exclude_is_advised_only_once_no_application_has_the_kind(argo, serve):
     cluster = argo.sandbox
     argo.push(secured("late"))
@@ -118,6 +119,7 @@ def test_exclude_is_advised_only_once_no_application_has_the_kind(argo, serve):
     cluster.kubectl("get", "role/late")
 
 
+@pytest.mark.extended
 def test_the_printed_policy_suits_what_comes_later_too(argo, serve, tmp_path):
     cluster = argo.sandbox
     policy = tmp_path / "policy"

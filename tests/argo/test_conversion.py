@@ -12,6 +12,7 @@ from tests.support.argo import GROUP, Calls
 from tests.support.clients import SHIPPED, cli, metric, report_of
 from tests.support.fleet import SECRETS, b64, by_token, cluster_secret
 from tests.support.manifests import apply, config_map, create
+from tests.support.marks import in_test_all
 from tests.support.webhook import Webhook, widget
 
 SMALL_PAGES = {"ARGOCD_CLUSTER_CACHE_LIST_PAGE_SIZE": "3"}
@@ -105,7 +106,11 @@ def control(installation):
 
 @pytest.mark.parametrize(
     ("state", "flags"),
-    [("down", []), ("hanging", ["--no-http2"]), ("failing", ["--remote-cluster=*"])],
+    [
+        ("down", []),
+        in_test_all("hanging", ["--no-http2"]),
+        in_test_all("failing", ["--remote-cluster=*"]),
+    ],
 )
 def test_only_those_who_need_the_webhook_wait_for_it(argo, control, serve, state, flags):
     cluster = argo.sandbox
@@ -179,6 +184,7 @@ def test_objects_in_two_versions_get_the_true_error_and_the_advice_works(argo, s
 
 
 @pytest.mark.parametrize(("state", "culprit"), [("failing", "old-4"), ("hanging", "new-0")])
+@pytest.mark.extended
 def test_one_bad_object_anywhere_makes_no_list_and_no_hook_repeat(argo, serve, state, culprit):
     """With three to a page, one is the last of the last page, and the other second on the first."""
     cluster = argo.sandbox

@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support.argo import CONTROLLER, Calls, service_account
 from tests.support.clients import SHIPPED
 from tests.support.manifests import CRDS, config_map, crd, create, custom
@@ -83,6 +85,7 @@ def test_a_crd_that_leaves_git_stays_and_each_way_out_works(argo, serve):
     assert hook.has_object()
 
 
+@pytest.mark.extended
 def test_a_commit_that_removes_a_crd_with_its_objects_and_a_teardown_finish(argo, serve):
     cluster = argo.sandbox
     proxy = serve(cluster, SHIPPED, kubeconfig=service_account(cluster))
@@ -102,6 +105,7 @@ def test_a_commit_that_removes_a_crd_with_its_objects_and_a_teardown_finish(argo
     assert proxy.events("delete_refused") == []
 
 
+@pytest.mark.extended
 def test_each_read_for_a_crd_fails_in_turn(argo, serve, tmp_path):
     cluster = argo.sandbox
     vendor = Vendor(argo, "unread", retries=100)

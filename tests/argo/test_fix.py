@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 
 from tests.support.argo import Calls, installed
@@ -17,6 +18,7 @@ def uids(cluster):
     return {(item["kind"], item["metadata"]["name"]): item["metadata"]["uid"] for item in items}
 
 
+@pytest.mark.extended
 def test_it_syncs_from_1_21_to_1_22_and_every_object_keeps_its_uid(serve):
     wanted = "Ingress", "Role", "RoleBinding", "PriorityClass", "ValidatingWebhookConfiguration"
     items = [each for each in OLD["1.21.2", "1.21.2"] if "v1beta1" in each["apiVersion"]]

@@ -24,6 +24,7 @@ def spoke(installation):
         yield spoke
 
 
+@pytest.mark.extended
 def test_a_fleet_goes_from_blocked_to_clear(argo, spoke, tmp_path):
     hub = argo.sandbox
     clusters = {"hub": hub, "spoke": spoke}

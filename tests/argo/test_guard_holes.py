@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.argo import CONTROLLER, CORE, GROUP, Calls, service_account
 from tests.support.clients import SHIPPED, call, metric, report_of
 from tests.support.gated import App, live_through_the_drop
@@ -44,6 +46,7 @@ def test_a_mass_prune_loses_no_object(argo, serve):
     lost_with_no_proxy(argo, app)
 
 
+@pytest.mark.extended
 def test_each_read_fails_in_turn(argo, serve, tmp_path):
     cluster = argo.sandbox
     app = App(argo, "unread").add()
@@ -86,6 +89,7 @@ def test_each_read_fails_in_turn(argo, serve, tmp_path):
     lost_with_no_proxy(argo, app)
 
 
+@pytest.mark.extended
 def test_lost_traces_a_namesake_and_force(argo, serve):
     cluster = argo.sandbox
     traceless = App(argo, "traceless").add(options=["ServerSideApply=true"])
@@ -113,6 +117,7 @@ def test_lost_traces_a_namesake_and_force(argo, serve):
     lost_with_no_proxy(argo, *apps)
 
 
+@pytest.mark.extended
 def test_a_group_that_was_down_when_the_cache_was_built(argo, serve):
     """An APIService that leads nowhere stands in for an aggregated server that is down."""
     cluster = argo.sandbox

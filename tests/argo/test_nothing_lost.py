@@ -8,6 +8,7 @@ from tests.support import audit
 from tests.support.argo import Calls, chart_files, installed
 from tests.support.clients import SHIPPED
 from tests.support.manifests import apply, config_map, crd, create, custom, gated, install
+from tests.support.marks import in_test_all
 
 TWIN = "authorization.openshift.io/v1/RoleBinding"
 TESTED = [
@@ -21,7 +22,7 @@ TESTED = [
 ]
 
 
-@pytest.fixture(scope="module", params=["1.21.2", "1.34.3"])
+@pytest.fixture(scope="module", params=["1.21.2", in_test_all("1.34.3")])
 def argo(request):
     with installed(request.param) as argo:
         for group in ("tested", "new", "hook"):

@@ -177,6 +177,7 @@ def test_what_is_wanted_goes_through(argo, serve):
     assert proxy.events("delete_refused") == []
 
 
+@pytest.mark.extended
 def test_on_a_remote_cluster_and_with_a_mistake_in_the_policy(argo, serve, tmp_path):
     hub = argo.sandbox
     covered = (SHIPPED, "--remote-cluster=*")
@@ -199,6 +200,7 @@ def test_on_a_remote_cluster_and_with_a_mistake_in_the_policy(argo, serve, tmp_p
             forget([app])
 
 
+@pytest.mark.extended
 def test_force_does_not_delete_a_crd_whose_objects_another_application_has(argo, serve):
     cluster = argo.sandbox
     proxy = serve(argo.sandbox, SHIPPED)
@@ -235,6 +237,7 @@ def test_force_does_not_delete_a_crd_whose_objects_another_application_has(argo,
             assert app.uid() == before
 
 
+@pytest.mark.extended
 def test_over_an_upgrade_of_kubernetes(serve):
     with installed("1.21.2", "1.22.4") as argo:
         cluster = argo.sandbox

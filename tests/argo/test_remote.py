@@ -57,6 +57,7 @@ def test_a_remote_cluster_is_filtered_and_its_charts_lose_nothing(argo, serve, r
         assert hub.request("GET", f"{SECRETS}/spoke")[1].count(stored["data"]["config"].encode())
 
 
+@pytest.mark.extended
 def test_a_hub_that_is_down_at_the_start_lets_nothing_past_the_proxy(argo, serve, tmp_path):
     hub = argo.sandbox
     with Sandbox("1.21.2") as spoke, Wire(hub, tmp_path) as wire:
@@ -76,6 +77,7 @@ def test_a_hub_that_is_down_at_the_start_lets_nothing_past_the_proxy(argo, serve
 
 
 @pytest.mark.parametrize("protocol", ["--http2", "--no-http2"])
+@pytest.mark.extended
 def test_after_the_hub_goes_silent_a_rotated_secret_works(argo, serve, tmp_path, protocol):
     """The bound of a minute is the benchmark's to measure."""
     hub = argo.sandbox

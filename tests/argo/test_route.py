@@ -138,6 +138,7 @@ def test_rules_hold_for_the_apiservers_address_and_not_for_the_proxys(argo, tmp_
     assert cluster.request("GET", f"{CORE}/configmaps/argocd-cm") == stored
 
 
+@pytest.mark.extended
 def test_a_remote_cluster_is_covered_and_its_secret_gets_its_label(argo, tmp_path):
     hub = argo.sandbox
     results = {}

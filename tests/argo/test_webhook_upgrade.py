@@ -3,6 +3,7 @@
 import json
 import time
 
+import pytest
 import yaml
 
 from tests.support import argo as argos
@@ -37,6 +38,7 @@ def generated(argo):
     return custom("argoproj.io/v1alpha1/ApplicationSet", "all", spec=own)
 
 
+@pytest.mark.extended
 def test_the_printed_steps_hold_and_git_can_then_remove_a_renamed_field(tmp_path):
     with argos.installed("1.34.3") as argo:
         cluster = argo.sandbox

@@ -86,6 +86,7 @@ async def test_a_callers_text_stays_text_in_logs_and_tables(rig, log_format):
     assert UPSTREAM_TOKEN not in log
 
 
+@pytest.mark.extended
 async def test_traffic_goes_on_when_nobody_reads_stderr(rig):
     def scenario():
         with serving(rig) as proxy, clients.connection(proxy.config) as (link, headers):

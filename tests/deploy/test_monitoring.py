@@ -90,6 +90,7 @@ def test_the_dashboard_forgets_the_blockers_of_an_upgrade_that_is_done(tmp_path)
     assert "SUCCESS" in run(promtool.find(), "test", "rules", tmp_path / "test.yaml").stdout
 
 
+@pytest.mark.extended
 def test_a_real_prometheus_answers_every_query_of_the_dashboard(cluster, tmp_path, rules):
     upstream = f"--kubeconfig={cluster.kubeconfig()}"
     address = f"127.0.0.1:{free_port()}"

@@ -238,6 +238,7 @@ def test_the_rendered_pod_is_accepted_and_does_its_job(clusters, tmp_path, name,
         assert token not in sidecar.output()
 
 
+@pytest.mark.extended
 def test_the_controller_outlives_a_killed_sidecar_and_a_rotated_token(clusters, tmp_path):
     cluster = clusters["1.21.2"]
     pod = Pod(render("sidecar", tmp_path), tmp_path / "pod", cluster)

@@ -19,7 +19,7 @@ ANY_AGGREGATED = {"Accept": f"{AGGREGATED},{AGGREGATED.replace('v2', 'v2beta1')}
 
 @pytest.fixture(
     scope="module",
-    params=["1.21.2", in_test_all("1.29.4"), "1.34.3"],
+    params=[in_test_all("1.21.2"), in_test_all("1.29.4"), "1.34.3"],
 )
 def cluster(request):
     with Sandbox(request.param) as sandbox:

@@ -61,6 +61,7 @@ def new(clusters):
 
 
 @pytest.mark.parametrize("error", ["", "ComparisonError"])
+@pytest.mark.extended
 def test_any_client_on_client_go_gets_chart_entries_and_sweeps_nothing_removed(old, serve, error):
     apply(old, application("shop", "policy/v1/PodDisruptionBudget/a", source="Helm", error=error))
     proxy = serve(old, SHIPPED)

@@ -119,6 +119,7 @@ def test_openshifts_counts_name_the_callers(cluster):
     assert "- by tool/1 as jane (4 calls)" in table
 
 
+@pytest.mark.extended
 def test_a_real_audit_log_gives_the_counts_of_the_proxys_own_report(serve):
     def counts(report):
         return {

@@ -137,6 +137,7 @@ def test_a_restarted_sidecar_serves_a_controller_that_lists_no_secrets_again(hub
         assert "extensions/" not in spoke.kubectl("api-versions", kubeconfig=config).stdout
 
 
+@pytest.mark.extended
 def test_secrets_that_come_change_and_go_and_no_other_is_touched(hub, spoke, serve, tmp_path):
     proxy = serve(hub, "--remote-cluster=covered-*")
     untouched = [

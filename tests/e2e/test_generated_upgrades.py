@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from kube_discovery_proxy.schemas.formats import NOT_ALWAYS_CHECKED
 from kube_discovery_proxy.schemas.validation import Schema
@@ -12,6 +14,7 @@ from tests.upgrades.comparing import compare
 from tests.upgrades.schemas import FORMATS, WORDS
 
 
+@pytest.mark.extended
 def test_no_harmful_upgrade_is_clear_and_few_harmless_ones_are_not():
     compared = compare(range(120))
     harmful = [case for case in compared if case.harm]

@@ -9,8 +9,9 @@ from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.argo import service_account
 from tests.support.clients import chart, cli, helm, helm_binary, report_of, shell
 from tests.support.manifests import CRDS, config_map, crd, create, custom
+from tests.support.marks import in_test_all
 
-pytestmark = pytest.mark.parametrize("version", ["3.19.0", "4.2.0"])
+pytestmark = pytest.mark.parametrize("version", [in_test_all("3.19.0"), "4.2.0"])
 _numbers = count()
 
 

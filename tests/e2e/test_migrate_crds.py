@@ -201,6 +201,7 @@ def test_killed_at_any_step_it_loses_nothing_and_a_second_run_ends_it(
     widgets.survives_the_drop(before)
 
 
+@pytest.mark.extended
 def test_beside_a_busy_writer_with_conflicts_and_an_expired_page(cluster, widgets, tmp_path):
     widgets.make(300)
     stop = threading.Event()
@@ -339,6 +340,7 @@ def test_an_object_whose_namespace_was_removed_by_force_is_not_taken_for_gone(cl
     assert b'"lost"' in cluster.request("GET", f"/apis/{widgets.group}/v1/widgets")[1]
 
 
+@pytest.mark.extended
 def test_a_create_that_is_held_in_admission_while_the_storage_version_moves(cluster, widgets):
     widgets.make()
     widgets.serve("v1beta1", "v1")

@@ -133,6 +133,7 @@ def cluster():
 
 
 @pytest.mark.parametrize("write", [5, 6, 7, 8])
+@pytest.mark.extended
 def test_killed_at_any_write_its_backups_are_whole_and_a_second_run_ends_it(
     cluster, tmp_path, write
 ):
@@ -199,6 +200,7 @@ def test_a_403_names_the_right(cluster, tmp_path):
         assert item["problems"] == ["Not allowed; grant update on secrets."]
 
 
+@pytest.mark.extended
 def test_a_kind_with_no_replacement_is_dropped_only_on_request_and_once_it_is_gone(tmp_path):
     with Sandbox("1.23.6") as cluster:
         release = Release(cluster, tmp_path, "secured")

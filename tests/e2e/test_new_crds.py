@@ -112,6 +112,7 @@ def test_the_webhook_is_taken_out_only_once_no_object_needs_it(vendor, cluster):
     assert json.loads(vendor.apply("a", "v1", size=4).stdout)["spec"] == {"size": 4}
 
 
+@pytest.mark.extended
 def test_the_way_back_to_the_release_before_has_the_same_steps(vendor, cluster):
     vendor.installs(version("v1"), version("v1beta1"))
     vendor.apply("a", "v1", size=1)

@@ -92,6 +92,7 @@ def test_no_spelling_slips_past_deny(cluster, serve):
     assert not [event for event in cluster.audit("proxied") if "objectRef" in event]
 
 
+@pytest.mark.extended
 def test_no_spelling_gets_unfiltered_discovery(cluster, serve):
     proxy = serve(cluster, "--exclude=ex.io/*/Secretive,v1/Secret")
     dice = random.Random(3)

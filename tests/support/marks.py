@@ -2,5 +2,5 @@ import pytest
 
 
 def in_test_all(*values):
-    """A case with another old release, which `make test` leaves to `make test-all`."""
-    return pytest.param(*values, marks=pytest.mark.old_releases)
+    """A case that repeats a promise in another setting, and is left to `make test-all`."""
+    return pytest.param(*values, marks=pytest.mark.extended)
