@@ -15,6 +15,7 @@ from tests.support.manifests import (
     gated,
     install,
 )
+from tests.support.marks import in_test_all
 from tests.support.planning import excluded_by, found_by
 
 PSP = "policy/v1beta1/PodSecurityPolicy"
@@ -55,7 +56,7 @@ def secured(name, value="1"):
     return files | {f"{name}/values.yaml": "psp: true"}
 
 
-@pytest.mark.parametrize("rule", [f"--exclude={PSP}", "--deny=removed"])
+@pytest.mark.parametrize("rule", [f"--exclude={PSP}", in_test_all("--deny=removed")])
 def test_an_application_with_a_withheld_kind_is_named_and_both_cures_work(argo, serve, rule):
     cluster = argo.sandbox
     flags = (SHIPPED, "-t1.25", rule)

@@ -159,6 +159,7 @@ def test_with_no_proxy_nothing_syncs_and_a_killed_proxy_takes_up_its_detour(argo
                 scene.drift_is_healed("old-0")
 
 
+@pytest.mark.extended
 def test_objects_in_two_versions_get_the_true_error_and_the_advice_works(argo, serve):
     cluster = argo.sandbox
     with Webhook(cluster, "mixed.test") as webhook, Scene(argo, webhook) as scene:

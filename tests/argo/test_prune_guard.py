@@ -134,6 +134,7 @@ def follow_each_way_out(argo, apps, refused):
     argo.until(lambda: not deleted.uid())
 
 
+@pytest.mark.extended
 def test_what_is_wanted_goes_through(argo, serve):
     cluster = argo.sandbox
     either, current, hook, forced, moved = apps = [

@@ -9,6 +9,7 @@ from tests.support.clients import SHIPPED, cli, metric, report_of
 from tests.support.fleet import SECRETS, by_token, cluster_secret
 from tests.support.forwarding import Wire
 from tests.support.manifests import apply, config_map, create, install
+from tests.support.marks import in_test_all
 
 COVERED = SHIPPED, "--remote-cluster=*"
 ROUTE = {"context": "argocd-settings"}
@@ -26,7 +27,7 @@ def argo(hub):
     hub.clear()
 
 
-@pytest.mark.parametrize("release", ["1.21.2", "1.34.3"])
+@pytest.mark.parametrize("release", ["1.21.2", in_test_all("1.34.3")])
 def test_a_remote_cluster_is_filtered_and_its_charts_lose_nothing(argo, serve, release):
     hub = argo.sandbox
     with Sandbox(release) as spoke, spoke.garbage_collector(spoke.kubeconfig()):

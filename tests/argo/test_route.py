@@ -72,6 +72,7 @@ def removed(calls):
     return audit.removed_in(calls.events(), "1.22")
 
 
+@pytest.mark.extended
 def test_a_local_secrets_token_holds(argo, tmp_path):
     cluster = argo.sandbox
     results = {}

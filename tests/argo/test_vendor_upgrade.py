@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.argo import Calls, chart_files
 from tests.support.clients import SHIPPED, cli_json, with_helm
 from tests.support.manifests import CRDS, apply, config_map, crd, custom, gated, install
@@ -13,6 +15,7 @@ def uid(cluster, name):
     return cluster.kubectl("get", name, "-ojsonpath={.metadata.uid}").stdout
 
 
+@pytest.mark.extended
 def test_a_vendor_that_never_stores_the_new_version_beside_the_old(argo, serve, tmp_path):
     """As Strimzi: a release in between, a field that moves, and a storage version to move."""
     cluster = argo.sandbox

@@ -192,8 +192,7 @@ def test_the_operators_removal_undoes_its_patch_and_images_have_this_version():
     ("name", "release"),
     [
         *((name, "1.34.3") for name in INSTALLS),
-        ("sidecar", "1.21.2"),
-        *(in_test_all(name, "1.21.2") for name in ("helm", "operator")),
+        *(in_test_all(name, "1.21.2") for name in ("sidecar", "helm", "operator")),
     ],
 )
 def test_the_rendered_pod_is_accepted_and_does_its_job(clusters, tmp_path, name, release):

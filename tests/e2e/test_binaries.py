@@ -71,6 +71,7 @@ def faults(tmp_path, monkeypatch):
     ("path", "fault"),
     [(INDEX, "silence"), (INDEX, "refusal"), (PACKAGE, "silence"), (PACKAGE, "half")],
 )
+@pytest.mark.extended
 def test_a_download_that_stalls_or_fails_is_tried_again(faults, monkeypatch, capfd, path, fault):
     monkeypatch.setattr(binaries, "TRIES", (3, 6, 12, 60))
     faults[path] = [fault]
@@ -79,6 +80,7 @@ def test_a_download_that_stalls_or_fails_is_tried_again(faults, monkeypatch, cap
     assert "Trying again: " in capfd.readouterr().err
 
 
+@pytest.mark.extended
 def test_a_channel_that_stays_silent_is_given_up_and_can_be_asked_later(faults, monkeypatch):
     monkeypatch.setattr(binaries, "TRIES", (1, 2))
     faults[INDEX] = ["silence"] * 2

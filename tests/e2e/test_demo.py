@@ -1,10 +1,13 @@
 import re
 
+import pytest
+
 from kube_discovery_proxy.sandbox import binaries
 from kube_discovery_proxy.sandbox.process import Process
 from tests.support.clients import PROXY, run
 
 
+@pytest.mark.extended
 def test_the_demo_tells_the_story_stays_on_request_and_cleans_up(tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
@@ -28,7 +31,7 @@ def test_the_demo_tells_the_story_stays_on_request_and_cleans_up(tmp_path):
     assert '"replacement": "networking.k8s.io/v1/Ingress"' in story
     assert "Blocked: 1.22 removes extensions/v1beta1/ingresses" in tried
     scanned, direct, guarded = re.split(r"(?m)^[456]\. ", story)[1:]
-    assert "Blocked" in scanned
+    assert "Do not merge: broker 1.0.0 to 2.0.0" in scanned
     assert "It exits 3." in scanned
     assert "audit log: 1\n  The Queue `orders` is gone." in direct
     assert "audit log: 0\n  The Queue `orders` is still there." in guarded

@@ -23,6 +23,7 @@ from tests.support.fleet import (
     kubeconfig_from,
 )
 from tests.support.manifests import application, apply, config_map, create, flux, install
+from tests.support.marks import in_test_all
 
 ROUTE = "--context=argocd-settings"
 INGRESSES = "/apis/extensions/v1beta1/ingresses"
@@ -76,7 +77,7 @@ def reports(proxy):
     return {each["remote_cluster"]: each for each in report["remote_clusters"]}
 
 
-@pytest.mark.parametrize("how", ["token", "certificate", "plugin"])
+@pytest.mark.parametrize("how", ["token", in_test_all("certificate"), in_test_all("plugin")])
 def test_the_sweep_of_a_spoke_calls_nothing_that_is_removed(hub, spoke, serve, how):
     config, user = (
         (by_certificate(spoke), "certified")

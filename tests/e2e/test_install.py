@@ -11,7 +11,6 @@ from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from kube_discovery_proxy.sandbox.process import Process
 from tests.support.clients import ROOT, run
 from tests.support.manifests import NEW_INGRESS, OLD_INGRESS
-from tests.support.marks import in_test_all
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +70,8 @@ def venv(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", [wheel, in_test_all(git_url)])
+@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.extended
 def test_it_serves(cluster, venv, tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "venv").symlink_to(venv)

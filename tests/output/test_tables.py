@@ -59,8 +59,8 @@ Notes
   - Hooks that are neither live nor in the last sync were not seen, since an
     application's status does not list them.
   - Every version stays, because the status of Application /new
-    (ComparisonError) does not tell what it uses. Repair the application or delete
-    it. This ends once it is compared without error.
+    (ComparisonError) does not tell what it uses. Repair the application or
+    delete it. This ends once it is compared without error.
   - extensions/v1beta1/Ingress is listed and watched, because Application /shop
     uses it. Sync it as networking.k8s.io/v1/Ingress, and then restart the
     controller's pod.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 from kube_discovery_proxy.apis.offer import Offer
@@ -318,7 +319,7 @@ def _read_into(old: Any, new: Any) -> Any:
             k: v if k == "valuesObject" else _read_into(old.get(k), v) for k, v in new.items()
         }
     if isinstance(old, list) and isinstance(new, list):
-        return [*map(_read_into, old, new), *new[len(old) :]]
+        return list(map(_read_into, chain(old, repeat(None)), new))
     return new
 
 

@@ -62,17 +62,17 @@ class Authority:
     ) -> Self:
         """Load the authority of a state folder, or make it."""
 
-        def parse(pem: bytes) -> Self:
+        def parse(pem: bytes) -> x509.Certificate:
             with suppress(UnsupportedAlgorithm):
                 certificate = x509.load_pem_x509_certificate(pem)
                 if certificate.public_key() == key.public_key() and is_current(certificate):
-                    return cls(key, certificate)
+                    return certificate
             raise ValueError
 
         kept = partial(state_folder.kept, on_replace=on_replace)
         with state_folder.locked(directory):
             key = kept(directory / "ca.key", _parse_key, lambda: key_pem(new_key()))
-            return kept(directory / "ca.crt", parse, lambda: cls.create(key).pem)
+            return cls(key, kept(directory / "ca.crt", parse, lambda: cls.create(key).pem))
 
     @property
     def pem(self) -> bytes:
@@ -92,6 +92,10 @@ class Authority:
             .sign(self.key, hashes.SHA256())
         )
         return certificate.public_bytes(serialization.Encoding.PEM) + key_pem(key)
+
+    def issue_for(self, host: str) -> bytes:
+        """Make a certificate and key for a host, which is good on loopback too."""
+        return self.issue(dict.fromkeys([host, "localhost", "127.0.0.1", "::1"]))
 
 
 def new_key() -> PrivateKey:

@@ -33,4 +33,5 @@ async def follow(
                 tls.load_keypair(serving.serving.context, pem)
                 log.info("certificate_renewed", file=str(keypair[0]))
             # Whatever failed above is tried again.
-            last, trust = pem, renewed
+            last = pem
+            trust = renewed

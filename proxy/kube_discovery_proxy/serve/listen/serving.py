@@ -58,8 +58,7 @@ def _issue(directory: Path, host: str) -> _Issued:
         authority = Authority.kept_in(directory, lambda path: replaced.append(str(path)))
     except UserError as error:
         return _Issued(replaced=replaced, error=str(error))
-    keypair = authority.issue(dict.fromkeys([host, "localhost", "127.0.0.1", "::1"]))
-    return _Issued(authority.pem, keypair, replaced)
+    return _Issued(authority.pem, authority.issue_for(host), replaced)
 
 
 def _issue_in_child(directory: Path, host: str) -> _Issued:

@@ -18,6 +18,7 @@ from kube_discovery_proxy.serve.cluster.state import Cluster, Remote
 from kube_discovery_proxy.serve.handler import Handler
 from kube_discovery_proxy.serve.listen.certificates import Authority
 from kube_discovery_proxy.serve.listen.front import Front
+from kube_discovery_proxy.serve.listen.serving import server_context
 from kube_discovery_proxy.serve.message import Request
 from kube_discovery_proxy.serve.metrics import Metrics
 from kube_discovery_proxy.serve.proxy import DRAIN_SECONDS
@@ -60,7 +61,8 @@ class Spoke:
         self.front = Front(self._answer)
         self._prefix = remote.server.raw_path.rstrip("/")
 
-        self.context = authority.serving(remote.server_name or remote.server.raw_host or "").context
+        host = remote.server_name or remote.server.raw_host or ""
+        self.context = server_context(authority.issue_for(host))
         if http2:
             self.context.set_alpn_protocols(tls.ALPN)
         self._certificate = None
