@@ -15,8 +15,9 @@ from tests.support.manifests import (
     gated,
     install,
 )
-from tests.support.marks import in_test_all
 from tests.support.planning import excluded_by, found_by
+
+pytestmark = pytest.mark.extended
 
 PSP = "policy/v1beta1/PodSecurityPolicy"
 ANY = {
@@ -56,7 +57,7 @@ def secured(name, value="1"):
     return files | {f"{name}/values.yaml": "psp: true"}
 
 
-@pytest.mark.parametrize("rule", [f"--exclude={PSP}", in_test_all("--deny=removed")])
+@pytest.mark.parametrize("rule", [f"--exclude={PSP}", "--deny=removed"])
 def test_an_application_with_a_withheld_kind_is_named_and_both_cures_work(argo, serve, rule):
     cluster = argo.sandbox
     flags = (SHIPPED, "-t1.25", rule)
@@ -95,7 +96,6 @@ def test_an_application_with_a_withheld_kind_is_named_and_both_cures_work(argo, 
     assert set(calls.objects("patch")) == {f"configmaps/{each}" for each in names}
 
 
-@pytest.mark.extended
 def test_exclude_is_advised_only_once_no_application_has_the_kind(argo, serve):
     cluster = argo.sandbox
     argo.push(secured("late"))
@@ -120,7 +120,6 @@ def test_exclude_is_advised_only_once_no_application_has_the_kind(argo, serve):
     cluster.kubectl("get", "role/late")
 
 
-@pytest.mark.extended
 def test_the_printed_policy_suits_what_comes_later_too(argo, serve, tmp_path):
     cluster = argo.sandbox
     policy = tmp_path / "policy"

@@ -14,7 +14,8 @@ from tests.support.argo import (
 )
 from tests.support.clients import SHIPPED
 from tests.support.manifests import config_map, install
-from tests.support.marks import in_test_all
+
+pytestmark = pytest.mark.extended
 
 OLDER_PAIRS = (LATEST, "1.21.2"), (OLDER, "1.21.2"), (OLDER, "1.34.3")
 # A group, a kind, a preferred version, and one kind of a preferred version.
@@ -29,7 +30,7 @@ POLICIES = {
 
 @pytest.fixture(
     scope="module",
-    params=[(LATEST, "1.34.3"), *map(in_test_all, OLDER_PAIRS)],
+    params=[(LATEST, "1.34.3"), *OLDER_PAIRS],
     ids="-".join,
 )
 def scene(request):

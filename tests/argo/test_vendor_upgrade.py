@@ -10,12 +10,13 @@ from tests.support.manifests import CRDS, apply, config_map, crd, custom, gated,
 from tests.support.planning import found_by
 from tests.support.vendor import TEXT, Follower, release, version
 
+pytestmark = pytest.mark.extended
+
 
 def uid(cluster, name):
     return cluster.kubectl("get", name, "-ojsonpath={.metadata.uid}").stdout
 
 
-@pytest.mark.extended
 def test_a_vendor_that_never_stores_the_new_version_beside_the_old(argo, serve, tmp_path):
     """As Strimzi: a release in between, a field that moves, and a storage version to move."""
     cluster = argo.sandbox

@@ -15,6 +15,8 @@ from tests.deploy.installs import CONTROLLER, DEPLOY, IMAGE
 from tests.support.clients import PROXY, ROOT, answers, chart, documented, helm_binary, run
 from tests.support.manifests import CRDS, apply, crd, create, custom
 
+pytestmark = pytest.mark.extended
+
 OWN = {
     "env": [{"name": "HTTPS_PROXY", "value": "http://own:3128"}, {"name": "N", "value": "1e3"}],
     "volumes": [{"name": "own", "emptyDir": {}}],

@@ -17,6 +17,8 @@ from tests.support.clients import ARGO_CD, answers, call, fetch, run
 from tests.support.manifests import apply, install
 from tests.support.webhook import Webhook, widget
 
+pytestmark = pytest.mark.extended
+
 MONITORING = DEPLOY / "monitoring"
 VARIABLES = {"$namespace": "argocd", "$__range": "1h", "$__rate_interval": "1m"}
 
@@ -90,7 +92,6 @@ def test_the_dashboard_forgets_the_blockers_of_an_upgrade_that_is_done(tmp_path)
     assert "SUCCESS" in run(promtool.find(), "test", "rules", tmp_path / "test.yaml").stdout
 
 
-@pytest.mark.extended
 def test_a_real_prometheus_answers_every_query_of_the_dashboard(cluster, tmp_path, rules):
     upstream = f"--kubeconfig={cluster.kubeconfig()}"
     address = f"127.0.0.1:{free_port()}"

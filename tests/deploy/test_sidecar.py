@@ -157,6 +157,7 @@ def test_in_a_pod_deny_needs_a_target_that_cannot_move(clusters, tmp_path, targe
 
 @pytest.mark.parametrize("mode", [None, "typo"])
 @pytest.mark.parametrize("name", INSTALLS)
+@pytest.mark.extended
 def test_one_step_opts_in_to_remote_clusters_and_a_bad_policy_keeps_the_route(
     clusters, tmp_path, name, mode
 ):
@@ -306,6 +307,7 @@ def test_a_users_own_json_patches_change_what_they_changed_before(name, tmp_path
     assert len(marked([])) == len(steps)
 
 
+@pytest.mark.extended
 def test_a_pod_of_0_3_0_that_gets_only_the_new_image_still_runs(clusters, tmp_path):
     cluster = clusters["1.34.3"]
     pod = Pod(render("sidecar", tmp_path), tmp_path / "pod", cluster)

@@ -14,6 +14,8 @@ import pytest
 from kube_discovery_proxy.errors import UserError
 from kube_discovery_proxy.sandbox import binaries
 
+pytestmark = pytest.mark.extended
+
 INDEX = "/noarch/repodata.json"
 PACKAGE = "/noarch/tool-1-0.tar.bz2"
 PROGRAM = random.Random(0).randbytes(3_000_000)  # several bzip2 blocks, so that half of it unpacks
@@ -71,7 +73,6 @@ def faults(tmp_path, monkeypatch):
     ("path", "fault"),
     [(INDEX, "silence"), (INDEX, "refusal"), (PACKAGE, "silence"), (PACKAGE, "half")],
 )
-@pytest.mark.extended
 def test_a_download_that_stalls_or_fails_is_tried_again(faults, monkeypatch, capfd, path, fault):
     monkeypatch.setattr(binaries, "TRIES", (3, 6, 12, 60))
     faults[path] = [fault]
@@ -80,7 +81,6 @@ def test_a_download_that_stalls_or_fails_is_tried_again(faults, monkeypatch, cap
     assert "Trying again: " in capfd.readouterr().err
 
 
-@pytest.mark.extended
 def test_a_channel_that_stays_silent_is_given_up_and_can_be_asked_later(faults, monkeypatch):
     monkeypatch.setattr(binaries, "TRIES", (1, 2))
     faults[INDEX] = ["silence"] * 2

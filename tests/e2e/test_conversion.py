@@ -1,9 +1,13 @@
 """The fallback on an apiserver that tries every object before it fails a list, as 1.37 does."""
 
+import pytest
+
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import ARGO_CD, call
 from tests.support.manifests import apply
 from tests.support.webhook import Webhook, widget
+
+pytestmark = pytest.mark.extended
 
 FLAGS = "--feature-gates=AllowUnsafeMalformedObjectDeletion=true", "--request-timeout=4s"
 LIST = "/apis/hook.test/v1/widgets?limit=500"

@@ -17,6 +17,8 @@ from tests.support.clients import PROXY, call, chart, cli, cli_json, helm, helm_
 from tests.support.manifests import application, apply, create, install
 from tests.support.planning import found_by, gaps_of
 
+pytestmark = pytest.mark.extended
+
 HPA = """
 apiVersion: autoscaling/v1
 kind: HorizontalPodAutoscaler

@@ -8,8 +8,9 @@ from kube_discovery_proxy.sandbox.process import Process
 from tests.support import audit
 from tests.support.clients import answers, call, metric
 from tests.support.manifests import apply, config_map, install
-from tests.support.marks import in_test_all
 from tests.support.served import AGGREGATED
+
+pytestmark = pytest.mark.extended
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 
@@ -20,7 +21,7 @@ def cluster():
         yield sandbox
 
 
-@pytest.mark.parametrize("protocol", ["--http2", in_test_all("--no-http2")])
+@pytest.mark.parametrize("protocol", ["--http2", "--no-http2"])
 def test_the_apiserver_is_killed_and_comes_back(cluster, serve, protocol):
     proxy = serve(cluster, protocol)
     apply(cluster, config_map("kept"))

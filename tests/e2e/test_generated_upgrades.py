@@ -13,8 +13,9 @@ from tests.upgrades.changes import CEL, RULES
 from tests.upgrades.comparing import compare
 from tests.upgrades.schemas import FORMATS, WORDS
 
+pytestmark = pytest.mark.extended
 
-@pytest.mark.extended
+
 def test_no_harmful_upgrade_is_clear_and_few_harmless_ones_are_not():
     compared = compare(range(120))
     harmful = [case for case in compared if case.harm]

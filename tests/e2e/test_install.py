@@ -12,6 +12,8 @@ from kube_discovery_proxy.sandbox.process import Process
 from tests.support.clients import ROOT, run
 from tests.support.manifests import NEW_INGRESS, OLD_INGRESS
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -36,7 +38,6 @@ def git_url(directory):
     return f"git+{directory.as_uri()}"
 
 
-@pytest.mark.extended
 def test_the_hooks_work_in_the_real_pre_commit(tmp_path):
     hooks = tmp_path / "hooks"
     git_url(hooks)
@@ -71,7 +72,6 @@ def venv(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-@pytest.mark.extended
 def test_it_serves(cluster, venv, tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "venv").symlink_to(venv)

@@ -9,7 +9,8 @@ from kube_discovery_proxy.apis.names import Api, Kind
 from kube_discovery_proxy.apis.release import Release, reached
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import call
-from tests.support.marks import in_test_all
+
+pytestmark = pytest.mark.extended
 
 WARNING = re.compile(
     r"(\w+) is deprecated in v([\d.]+)\+(?:, unavailable in v([\d.]+)\+)?"
@@ -27,7 +28,7 @@ def served_apis(config):
                 yield Api(group, version, entry["name"]), path, entry
 
 
-@pytest.mark.parametrize("release", [*map(in_test_all, ["1.21.2", "1.22.4", "1.29.4"]), "1.34.3"])
+@pytest.mark.parametrize("release", ["1.21.2", "1.22.4", "1.29.4", "1.34.3"])
 def test_the_table_says_what_the_server_says(release):
     server = Release.parse(release)
     warned = 0

@@ -12,6 +12,8 @@ from tests.support.clients import call, connection
 from tests.support.manifests import install
 from tests.support.served import AGGREGATED
 
+pytestmark = pytest.mark.extended
+
 METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 SEGMENTS = ["namespaces", "watch", "proxy", "status", "finalize", "widgets", "x", "", ".", ".."]
 QUERIES = ["watch", "watch=1", "watch=0", "watch=False", "watch=no", "Watch=1", "%77atch=1"]
@@ -92,7 +94,6 @@ def test_no_spelling_slips_past_deny(cluster, serve):
     assert not [event for event in cluster.audit("proxied") if "objectRef" in event]
 
 
-@pytest.mark.extended
 def test_no_spelling_gets_unfiltered_discovery(cluster, serve):
     proxy = serve(cluster, "--exclude=ex.io/*/Secretive,v1/Secret")
     dice = random.Random(3)

@@ -20,6 +20,8 @@ from tests.support.manifests import (
 )
 from tests.support.planning import excluded_by, found_by
 
+pytestmark = pytest.mark.extended
+
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 
 

@@ -13,6 +13,8 @@ from tests.support.meddling import killed_at
 from tests.support.planning import found_by
 from tests.support.vendor import NUMBER, TEXT, Vendor, details, steps, version
 
+pytestmark = pytest.mark.extended
+
 BETA = version("v1beta1", old=TEXT)
 STABLE = version("v1", old=TEXT)
 

@@ -12,6 +12,8 @@ from tests.support.planning import found_by
 from tests.support.vendor import NUMBER, TEXT, Vendor, version
 from tests.support.webhook import Webhook, renaming
 
+pytestmark = pytest.mark.extended
+
 BETA = version("v1beta1", old=TEXT, mode=TEXT | {"default": "a"})
 STABLE = version("v1", new=TEXT, mode=TEXT | {"default": "b"}, more=NUMBER | {"default": 1})
 

@@ -13,7 +13,7 @@ from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
 from tests.support.clients import PROXY
 from tests.support.forwarding import forward_proxy
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 VERSION = "client.authentication.k8s.io/v1"
 TOKEN = {"token": "t"}

@@ -256,6 +256,7 @@ async def test_every_byte_of_1500_lists_reaches_a_pausing_reader(rig):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 async def test_1000_clients_that_leave_midway_leave_nothing_behind(rig):
     async def tunnelling(exchange):
         exchange.write_head("HTTP/1.1 101 X", [("Connection", "Upgrade"), ("Upgrade", "SPDY/3.1")])
