@@ -26,7 +26,7 @@ class Vendor:
 
     def make_by_hand(self):
         def phase():
-            return self.argo.status(self.name).get("operationState", {}).get("phase")
+            return self.argo.phase(self.name)
 
         # Argo CD fails a sync in which a new CRD is slow to be established, as on a busy machine.
         self.argo.until(lambda: phase() in ("Succeeded", "Failed"))

@@ -118,6 +118,6 @@ def test_the_printed_steps_hold_and_git_can_then_remove_a_renamed_field(tmp_path
             coming["spec"]["scope"] = "Cluster"
             push({"crds/a.json": coming})
             argo.refresh("crds")
-            argo.until(lambda: argo.status("crds")["operationState"]["phase"] == "Failed")
+            argo.until(lambda: argo.phase("crds") == "Failed")
             (found,) = cli_json("plan", flag, code=3)["findings"]
             assert found["action"] == f"Finish the install of {NAME}"

@@ -233,6 +233,10 @@ class ArgoCd:
 
         return self.until(outcome, lambda: self._messages(name))["phase"]
 
+    def phase(self, name):
+        """That of the last sync, or None, as for a moment when an automatic one starts."""
+        return self.status(name).get("operationState", {}).get("phase")
+
     def refusal(self, name):
         """Wait until a sync has failed for the prune guard, and give what the UI shows."""
 
