@@ -5,15 +5,9 @@ import shlex
 
 import pytest
 
-from kube_discovery_proxy.sandbox.apiserver import Sandbox, kubeconfig_text
+from kube_discovery_proxy.sandbox.apiserver import kubeconfig_text
 from kube_discovery_proxy.sandbox.pki import ClusterAuthority
 from tests.support.clients import call, cli
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Sandbox("1.34.3") as sandbox:
-        yield sandbox
 
 
 def written(cluster, directory, user):

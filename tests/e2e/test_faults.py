@@ -3,7 +3,6 @@
 import pytest
 
 from kube_discovery_proxy.sandbox import binaries
-from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from kube_discovery_proxy.sandbox.process import Process
 from tests.support import audit
 from tests.support.clients import answers, call, metric
@@ -13,12 +12,6 @@ from tests.support.served import AGGREGATED
 pytestmark = pytest.mark.extended
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Sandbox("1.34.3") as sandbox:
-        yield sandbox
 
 
 @pytest.mark.parametrize("protocol", ["--http2", "--no-http2"])

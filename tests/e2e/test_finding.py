@@ -23,12 +23,6 @@ from tests.support.manifests import (
 from tests.support.planning import gaps_of
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with Sandbox("1.34.3") as sandbox:
-        yield sandbox
-
-
 def plan_of(sandbox):
     return "plan", "--kubeconfig", sandbox.kubeconfig("direct")
 

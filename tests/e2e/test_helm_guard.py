@@ -5,7 +5,6 @@ from itertools import count
 
 import pytest
 
-from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.argo import service_account
 from tests.support.clients import chart, cli, helm, helm_binary, report_of, shell
 from tests.support.manifests import CRDS, config_map, crd, create, custom
@@ -13,12 +12,6 @@ from tests.support.marks import in_test_all
 
 pytestmark = pytest.mark.parametrize("version", [in_test_all("3.19.0"), "4.2.0"])
 _numbers = count()
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Sandbox("1.34.3") as cluster:
-        yield cluster
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import chart, cli, helm, helm_binary, run, shell, with_helm
 from tests.support.manifests import apply, config_map, crd, custom
 from tests.support.planning import found_by
@@ -13,12 +12,6 @@ from tests.support.vendor import NUMBER, TEXT, Vendor, details, release, steps, 
 from tests.support.webhook import Webhook, renaming
 
 HELMS = ["3.19.0", "4.2.0"]
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Sandbox("1.34.3") as sandbox:
-        yield sandbox
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import time
 import pytest
 import yaml
 
-from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import chart, cli, cli_json, helm, shell
 from tests.support.manifests import CRDS, apply, backdate, config_map, crd, create, custom
 from tests.support.meddling import killed_at
@@ -17,12 +16,6 @@ pytestmark = pytest.mark.extended
 
 BETA = version("v1beta1", old=TEXT)
 STABLE = version("v1", old=TEXT)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Sandbox("1.34.3") as sandbox:
-        yield sandbox
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import json
 import pytest
 import yaml
 
-from kube_discovery_proxy.sandbox.apiserver import Sandbox
 from tests.support.clients import cli, cli_json, shell
 from tests.support.manifests import apply, backdate, crd, custom
 from tests.support.planning import found_by
@@ -21,12 +20,6 @@ STABLE = version("v1", new=TEXT, mode=TEXT | {"default": "b"}, more=NUMBER | {"d
 def convert(item):
     renaming("old", "new")(item)
     item.get("spec", {}).pop("more", None)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Sandbox("1.34.3") as sandbox:
-        yield sandbox
 
 
 @pytest.fixture
