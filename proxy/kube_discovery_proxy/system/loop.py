@@ -7,12 +7,13 @@ import platform
 import resource
 import socket
 import ssl
+import weakref
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext, suppress
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import aiofastnet
 import structlog
@@ -21,6 +22,7 @@ import uvloop
 from kube_discovery_proxy.errors import describe
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 log = structlog.get_logger()
 
@@ -47,6 +49,37 @@ class Loop(uvloop.Loop):
     create_server = _sized(aiofastnet.create_server)
     connect_accepted_socket = _sized(aiofastnet.connect_accepted_socket)
     start_tls = _sized(aiofastnet.start_tls, always_tls=True)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._readers: dict[Any, weakref.ref[Any]] = {}
+
+    def add_reader(self, fd: Any, callback: Callable[[*Args], Any], *args: *Args) -> None:
+        """Call a reader until it is removed, also after its socket has failed, as asyncio does.
+
+        On a reset, uvloop calls the reader once more, and then drops it. If that call still finds
+        bytes, aiofastnet never learns of the reset, and a watch stays silent for ever. The only
+        sign is that uvloop lets go of the callback, so a weak reference waits for that.
+        """
+
+        def dropped(reference: weakref.ref[Any]) -> None:
+            if not self.is_closed():
+                self.call_soon(self._add_again, reference, fd, callback, args)
+
+        reader = partial(callback, *args)  # nothing but uvloop holds this one
+        super().add_reader(fd, reader)
+        self._readers[fd] = weakref.ref(reader, dropped)
+
+    def remove_reader(self, fd: Any) -> Any:
+        self._readers.pop(fd, None)
+        return super().remove_reader(fd)
+
+    def _add_again(
+        self, lost: weakref.ref[Any], fd: Any, callback: Callable[..., Any], args: tuple[Any, ...]
+    ) -> None:
+        if self._readers.get(fd) is lost:  # else it has been removed or replaced since
+            self.remove_reader(fd)  # uvloop keeps the poll that it has closed, and would reuse it
+            self.add_reader(fd, callback, *args)
 
 
 def _skip_peercert() -> None:
