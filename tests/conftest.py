@@ -67,6 +67,14 @@ def _no_real_cluster(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _log_is_left_alone():
+    """A command sets the log's level for good, which would hide events from the later tests."""
+    before = structlog.get_config()["wrapper_class"]
+    yield
+    assert structlog.get_config()["wrapper_class"] is before, "run a command through `cli`"
+
+
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("protocols")
     if (marker) and "protocols" in metafunc.fixturenames:

@@ -3,14 +3,17 @@
 import json
 import re
 import socket
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
 
 import pytest
 
-from kube_discovery_proxy.commands import judging
-from kube_discovery_proxy.commands.plan import plan
 from kube_discovery_proxy.sandbox.apiserver import Sandbox
+from kube_discovery_proxy.sandbox.pki import ClusterAuthority
+from kube_discovery_proxy.serve.listen.serving import server_context
 from tests.support.clients import ROOT, cli, cli_json, helm_binary, kustomize_binary, shell
-from tests.support.fleet import by_token, cluster_secret, contexts
+from tests.support.fleet import b64, by_token, cluster_secret, contexts
 from tests.support.manifests import CRDS, application, apply, backdate, create, custom, install
 from tests.support.planning import found_by, gaps_of
 from tests.support.repositories import Repository, flux_source, helm_release, item, serving
@@ -82,11 +85,30 @@ def dropping(tmp_path):
     return f"--crds={tmp_path / 'next.json'}"
 
 
-def test_a_cluster_that_fails_is_a_gap_and_stops_no_other(hub, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(judging, "CONTACT_SECONDS", 1)
+@contextmanager
+def never_answering(authority):
+    """Give the URL of a server that ends each TLS handshake, and then only reads."""
+
+    class Reading(socketserver.StreamRequestHandler):
+        def handle(self):
+            with suppress(OSError):
+                self.rfile.read()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Reading) as server:
+        context = server_context(b"".join(authority.issue("CN=slow")))
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"https://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+def test_a_cluster_that_fails_is_a_gap_and_stops_no_other(hub, tmp_path):
     plugin = {"execProviderConfig": {"command": "touch", "args": [str(tmp_path / "ran")]}}
+    authority = ClusterAuthority()
     elsewhere = hub.url.replace("127.0.0.1", "localhost")
-    with socket.create_server(("127.0.0.1", 0)) as silent:
+    with socket.create_server(("127.0.0.1", 0)) as silent, never_answering(authority) as slow:
         clusters = {
             "down": ("https://user:s3cret@127.0.0.1:1", by_token(hub), "that it is up"),
             "forbidden": (
@@ -96,19 +118,19 @@ def test_a_cluster_that_fails_is_a_gap_and_stops_no_other(hub, tmp_path, monkeyp
             ),
             "odd": ("https://127.0.0.1:2", "{s3cret", "Add a context"),
             "plugin": ("https://127.0.0.1:3", plugin, "Add a context"),
-            "slow": (f"https://127.0.0.1:{silent.getsockname()[1]}", by_token(hub), "once it does"),
+            "silent": (f"https://127.0.0.1:{silent.getsockname()[1]}", by_token(hub), "firewall"),
+            "slow": (slow, by_token(hub, caData=b64(authority.pem)), "once it does"),
         }
         for name, (server, config, _) in clusters.items():
             create(hub, SECRETS, cluster_secret(name, server, config))
         flags = f"--kubeconfig={contexts(tmp_path / 'config', hub=hub)}", "--all-clusters", "-ojson"
-        assert plan.main(flags, standalone_mode=False) == 4
-    printed = capsys.readouterr()
-    result = json.loads(printed.out)
+        printed = cli("plan", *flags, code=4)
+    result = json.loads(printed.stdout)
     outcomes = {cluster["name"]: cluster["outcome"] for cluster in result["clusters"]}
     assert outcomes == {"hub": "clear"} | dict.fromkeys(clusters, "uncertain")
     for gap in result["coverage"]["gaps"]:
         assert clusters[gap["cluster"]][2].lower() in gap["remedy"].lower(), gap
-    assert not re.search(f"s3cret|{hub.tokens['proxied']}", printed.out + printed.err)
+    assert not re.search(f"s3cret|{hub.tokens['proxied']}", printed.stdout + printed.stderr)
     assert not (tmp_path / "ran").exists()
 
 
