@@ -17,7 +17,8 @@ pytestmark = pytest.mark.extended
 
 
 def test_no_harmful_upgrade_is_clear_and_few_harmless_ones_are_not():
-    compared = compare(range(120))
+    # The last two have a second writer, whose part is easy to misjudge.
+    compared = compare([*range(120), 1100717, 1102887])
     harmful = [case for case in compared if case.harm]
     harmless = [case for case in compared if not case.harm]
     assert len(harmful) > 20

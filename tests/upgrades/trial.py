@@ -94,7 +94,10 @@ class Trial:
 
     def _read(self, writers):
         for writer in writers:
-            if not _holds(self._call("GET", self._path(writer.version)), writer.fields):
+            live = self._call("GET", self._path(writer.version))
+            # A server-side apply to an object that another has made adds to a list with keys.
+            is_merged = writer.way == "server" and writer is not writers[0]
+            if not _holds(live, writer.fields, is_merged):
                 raise HarmError(f"a value of {writer.name} is lost")
 
     def _path(self, version, name="/thing"):
@@ -121,9 +124,15 @@ def _without_nulls(value):
     return {key: _without_nulls(item) for key, item in value.items() if item is not None}
 
 
-def _holds(live, sent):
+def _holds(live, sent, is_merged):
+    """Tell whether all that was sent is there. A merged list may have other items in between."""
     if isinstance(sent, dict):
-        return isinstance(live, dict) and all(k in live and _holds(live[k], sent[k]) for k in sent)
-    if isinstance(sent, list):
-        return isinstance(live, list) and len(live) == len(sent) and all(map(_holds, live, sent))
-    return live == sent
+        return isinstance(live, dict) and all(
+            key in live and _holds(live[key], item, is_merged) for key, item in sent.items()
+        )
+    if not isinstance(sent, list):
+        return live == sent
+    if not isinstance(live, list) or (len(live) != len(sent) and not is_merged):
+        return False
+    rest = iter(live)
+    return all(any(_holds(found, item, is_merged) for found in rest) for item in sent)
