@@ -7,7 +7,7 @@ from itertools import groupby, zip_longest
 from kube_discovery_proxy.apis.names import api_version
 from kube_discovery_proxy.coverage import Outcome
 from kube_discovery_proxy.findings.discovery_changes import DiscoveryChange
-from kube_discovery_proxy.findings.finding import Finding, Place, Step
+from kube_discovery_proxy.findings.finding import Finding, Place, Problem, Step
 from kube_discovery_proxy.output import fleet_table, verdict
 from kube_discovery_proxy.output.answer import Answer
 from kube_discovery_proxy.output.remedies import joined
@@ -19,7 +19,7 @@ MAX_CHANGES = 30
 # Of findings and their places, in a clear result that is to fit on a screen.
 MAX_LATER_LINES = 4
 
-STEPS = {
+_STEPS = {
     Step.INSTALL_BOTH: "Install a release that serves both versions",
     Step.MOVE_WRITERS: "Move what writes the old version",
     Step.MOVE_RULES: "Move the admission rules that name it",
@@ -40,9 +40,10 @@ def show(
     # In a fleet, each cluster has its own next step. What is not due on one has no command for it.
     due = [f for f in result.blockers if answer.is_fleet or not result.is_waiting(f)]
     earlier = (finding for finding in due if finding.step is not Step.INSTALL)
-    for step, findings in groupby(earlier, lambda finding: finding.step):
-        screen.heading(f"Step {step}: {STEPS[step]}", "red")
-        _findings(screen, answer, list(findings))
+    for step, group in groupby(earlier, lambda finding: finding.step):
+        findings = list(group)
+        screen.heading(step_heading(step, findings), "red")
+        _findings(screen, answer, findings)
     if waiting := len(result.blockers) - len(due):
         screen.heading("Then plan again")
         so_far = count(waiting, "finding")
@@ -80,9 +81,15 @@ def _in_short(screen: Screen, findings: list[Finding]) -> None:
     )
 
 
+def step_heading(step: Step, findings: Sequence[Finding]) -> str:
+    if step is Step.MOVE_WRITERS and all(found.status is Problem.PRUNED for found in findings):
+        return f"Step {step}: Deal with what the upgrade would delete"
+    return f"Step {step}: {_STEPS[step]}"
+
+
 def _install(screen: Screen, answer: Answer) -> None:
     own = [finding for finding in answer.result.blockers if finding.step is Step.INSTALL]
-    screen.heading(f"Step {Step.INSTALL}: {STEPS[Step.INSTALL]}", "red" if own else "")
+    screen.heading(step_heading(Step.INSTALL, own), "red" if own else "")
     _findings(screen, answer, own)
     first = "First plan again, to see that nothing blocks. " if answer.result.blockers else ""
     screen.line(first + _RELEASE_NOTES)

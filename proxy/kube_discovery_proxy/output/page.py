@@ -87,18 +87,16 @@ def _teams(answer: Answer) -> Iterator[Team]:
     for project in sorted(owners):
         own = fleet.share(whole, [project])
         blocking = [place for f in own.blockers for place in f.places if place.project == project]
-        steps = [
-            (heading, [_task(answer, finding) for finding in findings])
-            for heading, findings in groupby(own.findings, _heading)
-        ]
+        groups = (list(group) for _, group in groupby(own.findings, lambda f: f.blocks and f.step))
+        steps = [(_heading(group), [_task(answer, f) for f in group]) for group in groups]
         clusters = list(dict.fromkeys(place.cluster for place in blocking if place.cluster))
         yield Team(project, clusters, steps, len(blocking))
 
 
-def _heading(finding: Finding) -> str:
-    if not finding.blocks:
+def _heading(findings: list[Finding]) -> str:
+    if not findings[0].blocks:
         return "Later, since these do not block"
-    return f"Step {finding.step}: {findings_table.STEPS[finding.step]}"
+    return findings_table.step_heading(findings[0].step, findings)
 
 
 def _task(answer: Answer, finding: Finding) -> Task:
