@@ -58,9 +58,11 @@ def serve(**flags: Any) -> None:
         # A new pod has no memory of the target, and after an upgrade would move on to the next.
         policy = replace(policy, deny=Deny.NONE)
         notices.append(hiding_less.DENY_OFF)
-    listening = replace(connection.read_listening(flags, endpoint), runs_long=True)
-    if policy.remote_clusters:
+    listening = connection.read_listening(flags, endpoint)
+    if policy.remote_clusters:  # it will issue a certificate for each of them itself
         listening = replace(listening, settings_route=True)
+    else:
+        listening = replace(listening, issues_in_child=True)
     loop.raise_open_file_limit()
     loop.steady_heap()
     metrics = Metrics(lambda: sink.dropped)

@@ -57,8 +57,8 @@ class Listening:
     settings_route: bool = False
     # The folder that the controller mounts in place of its service account.
     controller_account: Path | None = None
-    # Whether the process stays, so that its memory matters more than its start.
-    runs_long: bool = False
+    # Whether a child process issues the certificate, which saves memory and slows the start.
+    issues_in_child: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def prepare(listening: Listening, endpoint: Endpoint, port: int, settings_port: 
         serving = certificates.brought(*listening.keypair, host)
     else:
         name = socket.gethostname() if listening.address in ("0.0.0.0", "::") else host
-        serving = issued(listening.state_dir, name, in_child=listening.runs_long)
+        serving = issued(listening.state_dir, name, in_child=listening.issues_in_child)
 
     path = listening.kubeconfig
     identity: Identity
