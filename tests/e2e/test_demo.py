@@ -33,6 +33,8 @@ def test_the_demo_tells_the_story_stays_on_request_and_cleans_up(tmp_path):
     scanned, direct, guarded = re.split(r"(?m)^[456]\. ", story)[1:]
     assert "Do not merge: broker 1.0.0 to 2.0.0" in scanned
     assert "It exits 3." in scanned
+    assert "Deal with what the upgrade would delete" in scanned
+    assert ("Helm exits 0." in direct, "Helm exits 1." in guarded) == (True, True)
     assert "audit log: 1\n  The Queue `orders` is gone." in direct
     assert "audit log: 0\n  The Queue `orders` is still there." in guarded
     assert list(scratch.iterdir()) == []

@@ -120,12 +120,12 @@ def _upgrade(screen: Screen, sandbox: Sandbox, broker: vendor.Vendor, kubeconfig
             for event in events
         )
 
-    broker.install(vendor.OLD, sandbox.kubeconfig())
+    broker.install_old(sandbox.kubeconfig())
     sandbox.apiserver.wait_for(
         lambda: sandbox.kubectl("apply", "-f-", stdin=vendor.QUEUE, check=False).returncode == 0
     )
     earlier = deletes()
-    broker.install(vendor.NEW, kubeconfig)
+    screen.line(f"Helm exits {broker.try_new(kubeconfig)}.")
     time.sleep(SETTLE_SECONDS)  # the apiserver removes a CRD's objects in the background
     screen.line(f"Deletes of the CRD in the apiserver's audit log: {deletes() - earlier}")
     if sandbox.kubectl("get", f"{vendor.CRD_NAME}/orders", check=False).returncode:

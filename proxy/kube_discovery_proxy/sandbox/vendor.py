@@ -66,10 +66,12 @@ class Vendor:
         self._commit(self.repository, {"broker.yaml": self._release(OLD), "orders.yaml": QUEUE})
         (self.repository / "broker.yaml").write_text(self._release(NEW))
 
-    def install(self, version: str, kubeconfig: Path) -> None:
-        self._git(self._charts, "checkout", version)
-        flags = "--install", f"--kubeconfig={kubeconfig}"
-        self.run("helm", "upgrade", *flags, "broker", str(self._charts))
+    def install_old(self, kubeconfig: Path) -> None:
+        self._require(*self._installing(OLD, kubeconfig))
+
+    def try_new(self, kubeconfig: Path) -> int:
+        """Give Helm's exit code, since the prune guard is meant to make it fail."""
+        return self.run(*self._installing(NEW, kubeconfig)).returncode
 
     def run(self, *command: str) -> subprocess.CompletedProcess[str]:
         """Run a program in the user's repository."""
@@ -85,6 +87,12 @@ class Vendor:
             )
         except FileNotFoundError:
             raise UserError(f"the demo needs {command[0]}; install it") from None
+
+    def _installing(self, version: str, kubeconfig: Path) -> tuple[str, ...]:
+        """Check out a release of the chart, and give the command that installs it."""
+        self._git(self._charts, "checkout", version)
+        flags = "--install", f"--kubeconfig={kubeconfig}"
+        return "helm", "upgrade", *flags, "broker", str(self._charts)
 
     def _publish(self, version: str, crd_file: str) -> None:
         (self._charts / "templates/crd.yaml").unlink(missing_ok=True)
@@ -106,6 +114,9 @@ class Vendor:
 
     def _git(self, folder: Path, *words: str) -> None:
         author = "-c", "user.name=demo", "-c", "user.email=demo@localhost"
-        result = self.run("git", "-C", str(folder), *author, *words)
+        self._require("git", "-C", str(folder), *author, *words)
+
+    def _require(self, program: str, *words: str) -> None:
+        result = self.run(program, *words)
         if result.returncode:
-            raise UserError(f"git {words[0]} failed: {result.stderr.strip()}")
+            raise UserError(f"{program} failed: {result.stderr.strip()}")
