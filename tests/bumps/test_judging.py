@@ -211,6 +211,60 @@ def test_what_the_installer_would_delete_blocks_until_the_advice_is_taken(
     cli(*SCAN)
 
 
+POLICY = "helm.sh/resource-policy"
+OPTIONS = "argocd.argoproj.io/sync-options"
+
+
+@pytest.mark.parametrize(
+    ("installer", "marks", "code"),
+    [
+        ("Helm", {"labels": {POLICY: "keep"}}, 3),
+        ("Helm", {"annotations": {"argocd.argoproj.io/hook": "PreSync"}}, 3),
+        ("Helm", {"annotations": {"helm.sh/hook": "pre-install"}}, 0),
+        ("Argo CD", {"annotations": {POLICY: "keep"}}, 3),
+        ("Argo CD", {"annotations": {OPTIONS: "prune=false"}}, 3),
+        ("Argo CD", {"annotations": {OPTIONS: "Replace=true, Prune=false"}}, 0),
+    ],
+)
+def test_a_mark_counts_only_in_the_form_that_the_installer_heeds(
+    repository, vendor, installer, marks, code
+):
+    vendor.publish("widgets", "6.0.0", {"templates/a.yaml": "{{ toJson .Values.whole }}"})
+    claim = item("v1/PersistentVolumeClaim", "data")
+    claim["metadata"] |= marks
+
+    def files(**values):
+        if installer == "Argo CD":
+            return pinned(vendor, "6.0.0", values=values)
+        release = helm_release("w", "widgets", "6.0.0", values=values)
+        return {"widgets.yaml": (flux_source("HelmRepository", "vendor", vendor.url), release)}
+
+    repository.commit(files(whole=claim))
+    repository.write(files(whole=item("v1/ConfigMap", "other")))
+    cli(*SCAN, code=code)
+
+
+def test_where_no_file_shows_the_installer_each_possible_one_must_be_stopped(repository):
+    def files(renders, **marks):
+        claim = item("v1/PersistentVolumeClaim", "data")
+        claim["metadata"]["annotations"] = marks
+        template = f"{{{{ if .Values.renders }}}}{json.dumps(claim)}{{{{ end }}}}"
+        return {
+            "own/Chart.yaml": "apiVersion: v2\nname: own\nversion: 1.0.0\n",
+            "own/values.yaml": json.dumps({"renders": renders}),
+            "own/templates/a.yaml": template,
+        }
+
+    repository.commit(files(True, **{POLICY: "keep"}))
+    repository.write(files(False, **{POLICY: "keep"}))
+    (finding,) = cli_json(*SCAN, code=3)["findings"]
+    assert finding["action"].startswith("Keep Argo CD from deleting")
+    key, value = re.search(r"annotates it with (\S+?)=(\S+),", finding["advice"]).groups()
+    repository.commit(files(True, **{POLICY: "keep", key: value}))
+    repository.write(files(False, **{POLICY: "keep", key: value}))
+    cli(*SCAN)
+
+
 def test_a_value_that_turns_the_crds_off_blocks_unless_nothing_prunes(repository, vendor):
     for prune, code in ((True, 3), (False, 0)):
         repository.commit(pinned(vendor, "1.0.0", prune=prune))

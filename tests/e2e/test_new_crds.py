@@ -167,6 +167,17 @@ def test_a_crd_that_leaves_the_templates_is_kept_by_the_printed_command(vendor, 
     assert charts.spec() == {"size": 1}
 
 
+def test_a_crd_whose_annotation_is_spelled_otherwise_blocks_since_helm_deletes_it(vendor):
+    charts = Charts(vendor, HELMS[-1])
+    document = crd(vendor.group, "Widget", version("v1"))
+    document["metadata"]["annotations"] = {"helm.sh/resource-policy": "Keep"}
+    charts.install(charts.make("old", document))
+    new = charts.make("new", crds=[document])
+    assert "Keep Helm from deleting" in charts.plan(new, 3)
+    charts.install(new)
+    assert "NotFound" in vendor.cluster.kubectl("get", "crd", vendor.name, check=False).stderr
+
+
 def test_a_renamed_group_names_the_old_one_with_its_objects_and_the_order(vendor):
     charts = Charts(vendor, HELMS[-1])
     charts.install(charts.make("old", crd(vendor.group, "Widget", version("v1"))))

@@ -36,3 +36,41 @@ def test_the_version_in_which_argo_cd_last_wrote(annotations, entries, version):
 )
 def test_who_may_track_an_object(annotations, labels, applications):
     assert Written(annotations, labels).applications == applications
+
+
+POLICY = "helm.sh/resource-policy"
+PRUNE = "kustomize.toolkit.fluxcd.io/prune"
+OPTIONS = "argocd.argoproj.io/sync-options"
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "as_annotation", "as_label"),
+    [
+        (POLICY, "keep", ["Helm"], []),
+        (POLICY, "Keep", [], []),
+        (POLICY, "keep ", [], []),
+        (PRUNE, "Disabled", ["Flux"], ["Flux"]),
+        (PRUNE, "enabled", [], []),
+        (OPTIONS, "Replace=true, Prune=false", ["Argo CD"], []),
+        (OPTIONS, "Prune=confirm", ["Argo CD"], []),
+        (OPTIONS, "Prune=False", [], []),
+        (OPTIONS, "Delete=false", [], []),
+        ("helm.sh/hook", "pre-install", ["Helm", "Argo CD"], []),
+        ("helm.sh/hook", "crd-install", ["Helm"], []),
+        ("argocd.argoproj.io/hook", "PreSync", ["Argo CD"], []),
+        ("argocd.argoproj.io/hook", "Skip", [], []),
+    ],
+)
+def test_who_leaves_an_object_behind(key, value, as_annotation, as_label):
+    """As the sources of Helm, Flux and Argo CD have it."""
+
+    def leavers(written):
+        leaves = {
+            "Helm": written.is_left_by_helm,
+            "Flux": written.is_left_by_flux,
+            "Argo CD": written.is_left_by_argo_cd,
+        }
+        return [name for name in leaves if leaves[name]]
+
+    assert leavers(Written(annotations={key: value})) == as_annotation
+    assert leavers(Written(labels={key: value})) == as_label

@@ -143,8 +143,8 @@ class Planner:
             live = (
                 await bumps.live_metadata(upstream, deletion.item) if deletion.bump in own else None
             )
-            if live is not None and not deletion.is_kept_by(live):
-                evidence.append(deletion.evidence(is_live=True))
+            if live is not None and deletion.deleters(live):
+                evidence.append(deletion.evidence(live))
         if names := bump_list.conflicts(own):
             message = f"Several bumps may reach this cluster, and differ in {some(names, 3)}."
             remedy = "Make one pull request for each."

@@ -15,9 +15,10 @@ WRITTEN_AS = f"{NAME}/written-as"
 # The version of an object that has no trace of Argo CD's write. The apiserver erases such a trace
 # once the version that it names is gone.
 ERASED = "?"
-# The annotations, each with its value, that keep Helm and Flux from deleting an object.
+# The annotations, each with its value, that keep Helm, Flux and Argo CD from deleting an object.
 HELM_KEEP = ("helm.sh/resource-policy", "keep")
 FLUX_KEEP = ("kustomize.toolkit.fluxcd.io/prune", "disabled")
+ARGO_CD_KEEP = ("argocd.argoproj.io/sync-options", "Prune=false")
 
 _TRACKING = "argocd.argoproj.io/tracking-id"
 
@@ -79,14 +80,30 @@ class Written(msgspec.Struct, rename="camel"):
     @property
     def is_forced(self) -> bool:
         """Whether Argo CD may delete it in order to create it again."""
-        options = self._annotation("argocd.argoproj.io/sync-options")
-        return "Force=true" in options.replace(" ", "").split(",")
+        return "Force=true" in self._sync_options
 
     @property
     def is_kept(self) -> bool:
-        """Whether it tells Helm or Flux to leave it behind."""
+        """Whether someone has asked Helm or Flux to leave it behind, if only in a wrong form."""
         marks = (self.labels or {}) | (self.annotations or {})
         return any(marks.get(key, "").lower() == value for key, value in (HELM_KEEP, FLUX_KEEP))
+
+    @property
+    def is_left_by_helm(self) -> bool:
+        """Whether it outlives an upgrade that lacks it. Helm takes just this annotation."""
+        key, value = HELM_KEEP
+        return self._annotation(key) == value or bool(self._annotation("helm.sh/hook"))
+
+    @property
+    def is_left_by_flux(self) -> bool:
+        """Whether a Kustomization never prunes it. Flux takes a label too, in any letter case."""
+        key, value = FLUX_KEEP
+        return value in (self._annotation(key).lower(), (self.labels or {}).get(key, "").lower())
+
+    @property
+    def is_left_by_argo_cd(self) -> bool:
+        """Whether Argo CD never prunes it unasked."""
+        return self.is_hook or not self._sync_options.isdisjoint({ARGO_CD_KEEP[1], "Prune=confirm"})
 
     @property
     def is_annotated(self) -> bool:
@@ -128,6 +145,10 @@ class Written(msgspec.Struct, rename="camel"):
         entries = self.managed_fields or ()
         own = [entry for entry in entries if str(entry.get("manager")).startswith("argocd")]
         return sorted(own, key=lambda entry: entry.get("time") or "")
+
+    @property
+    def _sync_options(self) -> set[str]:
+        return {option.strip() for option in self._annotation(ARGO_CD_KEEP[0]).split(",")}
 
     def _annotation(self, key: str) -> str:
         return (self.annotations or {}).get(key, "")

@@ -56,7 +56,7 @@ class _Chart:
             for crd in self._inventory.crds
             if _release(crd) in self._releases
             and not self._is_template(crd.name)
-            and crd.helm.policy.strip().lower() != HELM_KEEP[1]
+            and crd.helm.policy != HELM_KEEP[1]  # an upgrade takes no other spelling
         ]
 
     async def deleted(self, crd: Crd) -> AsyncIterator[Finding]:

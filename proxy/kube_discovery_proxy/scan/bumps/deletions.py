@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kube_discovery_proxy.findings.finding import Evidence, Finding, Note, Place, Problem, Step
 from kube_discovery_proxy.findings.remedies import Kubectl
-from kube_discovery_proxy.gitops.written import FLUX_KEEP, HELM_KEEP
+from kube_discovery_proxy.gitops.written import ARGO_CD_KEEP, FLUX_KEEP, HELM_KEEP, Written
 from kube_discovery_proxy.inventory.bumps import Bump
 from kube_discovery_proxy.manifests.edits import Cursor
 from kube_discovery_proxy.rendering.crd_files import CRD
@@ -13,55 +13,61 @@ from kube_discovery_proxy.rendering.documents import Manifest
 from kube_discovery_proxy.rendering.repository.deployments import Installer
 from kube_discovery_proxy.rendering.repository.touched import Sides
 
-_ARGO_KEEP = ("argocd.argoproj.io/sync-options", "Prune=false")
 # The kinds whose loss takes data with it, each with what goes too.
 _PRECIOUS = {
     CRD.kind: "all its objects",
     "Namespace": "all that is in it",
     "PersistentVolumeClaim": "the data on its volume",
 }
-# Who deletes, and the annotations of which any one stops that.
-_INSTALLERS = {
-    Installer.HELM: ("Helm", [HELM_KEEP]),
-    Installer.FLUX: ("Flux", [FLUX_KEEP]),
-    Installer.ARGO_CD: ("Argo CD", [_ARGO_KEEP]),
-    Installer.UNKNOWN: ("its installer", [HELM_KEEP, FLUX_KEEP, _ARGO_KEEP]),
-}
+
+
+class _Deleter(NamedTuple):
+    name: str
+    # The annotation that stops it.
+    mark: tuple[str, str]
+    leaves: Callable[[Written], bool]
+
+
+_HELM = _Deleter("Helm", HELM_KEEP, lambda written: written.is_left_by_helm)
+_FLUX = _Deleter("Flux", FLUX_KEEP, lambda written: written.is_left_by_flux)
+_ARGO_CD = _Deleter("Argo CD", ARGO_CD_KEEP, lambda written: written.is_left_by_argo_cd)
+_KNOWN = {Installer.HELM: _HELM, Installer.FLUX: _FLUX, Installer.ARGO_CD: _ARGO_CD}
 
 
 class Deletion(NamedTuple):
     bump: Bump
     item: Manifest
 
-    def is_kept_by(self, metadata: Cursor) -> bool:
-        """Tell whether an object with this metadata is one that the installer leaves behind."""
-        _, marks = _INSTALLERS[self.bump.deployment.installer]
-        for key, value in marks:
-            given = metadata["annotations"].child(key).text or metadata["labels"].child(key).text
-            if {value.lower(), "prune=confirm"} & set(given.lower().replace(" ", "").split(",")):
-                return True
-        annotations = metadata["annotations"]
-        return any(annotations.child(key) for key in ("helm.sh/hook", "argocd.argoproj.io/hook"))
+    def deleters(self, metadata: Cursor) -> list[_Deleter]:
+        """Give those who may install an object with this metadata, and would then delete it."""
+        if known := _KNOWN.get(self.bump.deployment.installer):
+            possible = [known]
+        else:  # none heeds the mark of another, so each needs its own
+            possible = [_FLUX if self.item.document.chart is None else _HELM, _ARGO_CD]
+        written = Written(_texts(metadata["annotations"]), _texts(metadata["labels"]))
+        return [deleter for deleter in possible if not deleter.leaves(written)]
 
-    def evidence(self, *, is_live: bool = False) -> Evidence:
-        """Give the finding. On a cluster, the live object can be annotated."""
+    def evidence(self, live: Cursor | None = None) -> Evidence:
+        """Give the finding. With the live object's metadata, that object can be annotated."""
         bump, item = self
         deployment = bump.deployment
-        who, marks = _INSTALLERS[deployment.installer]
+        is_live = live is not None
+        deleters = self.deleters(item.place["metadata"] if live is None else live)
+        who = " or ".join(deleter.name for deleter in deleters)
         what = f"{item.kind.kind} {item.title}"
         if deployment.installer is not Installer.UNKNOWN and not deployment.prunes:
             return Note(
                 f"{deployment.title} no longer has {what}. It stays until someone prunes it."
             )
-        mark = "=".join(marks[0])
+        marks = ["=".join(deleter.mark) for deleter in deleters]
         where = (f"--namespace={item.namespace}",) if item.namespace else ()
         annotating = Kubectl(
-            ("annotate", "--overwrite", *where, item.kind.kind.lower(), item.name, mark)
+            ("annotate", "--overwrite", *where, item.kind.kind.lower(), item.name, *marks)
         )
         owner = "" if deployment.installer is Installer.UNKNOWN else deployment.title
         advice = (
             "Have the release go on rendering it, as by a value. Or first merge a change that "
-            f"annotates it with {mark}, and let that sync."
+            f"annotates it with {' and '.join(marks)}, and let that sync."
         )
         return Finding(
             api=item.kind,
@@ -105,7 +111,7 @@ def find(
                 continue
             deletion = Deletion(bump, item)
             is_meant = _is_removed_by_hand(sides, bump, item)
-            if not deletion.is_kept_by(item.place["metadata"]) and (
+            if deletion.deleters(item.place["metadata"]) and (
                 not is_meant or (item.kind == CRD and has_objects(bump, item))
             ):
                 yield deletion
@@ -119,3 +125,7 @@ def _is_removed_by_hand(sides: Sides, bump: Bump, item: Manifest) -> bool:
     if document.chart is not None or document.tree is not sides.change.before:
         return False
     return not bump.new_crds
+
+
+def _texts(mapping: Cursor) -> dict[str, str]:
+    return {str(entry.path[-1]): entry.text for entry in mapping}
