@@ -101,6 +101,8 @@ def test_a_gated_object_is_kept_and_each_way_out_works(serve, version):
             assert all(f"argocd/{app.name}:" in held for app in apps[:7])
 
             follow_each_way_out(argo, apps[:7], refused)
+            for app in apps[7:]:  # a sync that outlived its Application would begin a new hold
+                app.stop_syncing()
             forget(apps[7:])
             argo.until(lambda: not report_of(proxies[-1])["refused_deletes"])
             assert [app.uid() for app in apps[:7]] == [*before[:3], None, None, None, None]
@@ -232,7 +234,7 @@ def test_force_does_not_delete_a_crd_whose_objects_another_application_has(argo,
             assert app.uid() == before
             release("v1", "v1beta1", extra={})
             argo.sync(holder)
-            shell(report_of(proxy)["refused_deletes"][0]["next_step"].split("`")[1], cluster)
+            shell(proxy.events("delete_refused")[0]["next_step"].split("`")[1], cluster)
             release("v1", extra={})
             argo.sync(holder, name)
             assert app.uid() == before

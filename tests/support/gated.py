@@ -3,7 +3,7 @@
 import json
 from contextlib import ExitStack
 
-from tests.support.argo import GROUP, IN_CLUSTER, chart_files
+from tests.support.argo import GROUP, IN_CLUSTER, REFRESH, chart_files
 from tests.support.manifests import CRDS, config_map, crd, create, custom, gated, install
 
 REFUSED = "refused by pruneGuard"
@@ -58,10 +58,11 @@ class App:
         status, body = self.cluster.request("GET", path)
         return json.loads(body)["metadata"]["uid"] if status == 200 else None
 
+    def read(self):
+        return json.loads(self.argo.sandbox.request("GET", f"{self.path}/{self.name}")[1])
+
     def status(self):
-        return json.loads(self.argo.sandbox.request("GET", f"{self.path}/{self.name}")[1]).get(
-            "status", {}
-        )
+        return self.read().get("status", {})
 
     def is_synced(self):
         status = self.status()
@@ -69,8 +70,22 @@ class App:
         return (status.get("sync", {}).get("status"), phase) == ("Synced", "Succeeded")
 
     def refresh(self):
-        change = {"metadata": {"annotations": {"argocd.argoproj.io/refresh": "hard"}}}
+        change = {"metadata": {"annotations": {REFRESH: "hard"}}}
         self.argo.sandbox.request("PATCH", f"{self.path}/{self.name}", change)
+
+    def stop_syncing(self):
+        """Turn its automatic syncs off, and wait until none is under way or about to begin."""
+        change = {"spec": {"syncPolicy": {"automated": None}}}
+        self.argo.sandbox.request("PATCH", f"{self.path}/{self.name}", change)
+        self.refresh()
+
+        def is_at_rest():
+            item = self.read()
+            return (
+                REFRESH not in item["metadata"].get("annotations", {}) and "operation" not in item
+            )
+
+        self.argo.until(is_at_rest, self.status)
 
     def settled(self):
         """Wait until the object is pruned, or the prune is refused. Gives its uid."""
