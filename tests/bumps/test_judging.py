@@ -35,6 +35,13 @@ def pinned(vendor, number, name="widgets", /, values=None, **more):
     return {f"{name}.yaml": application(name, source, **more)}
 
 
+def installed_by(installer, vendor, number, values):
+    if installer == "Argo CD":
+        return pinned(vendor, number, values=values)
+    release = helm_release("w", "widgets", number, values=values)
+    return {"widgets.yaml": (flux_source("HelmRepository", "vendor", vendor.url), release)}
+
+
 def bump(repository, vendor, files, to="3.0.0"):
     repository.commit(pinned(vendor, "1.0.0") | files)
     repository.write(pinned(vendor, to))
@@ -191,10 +198,7 @@ def test_what_the_installer_would_delete_blocks_until_the_advice_is_taken(
     )
 
     def files(number, **marks):
-        if installer == "Argo CD":
-            return pinned(vendor, number, values={"marks": marks})
-        release = helm_release("w", "widgets", number, values={"marks": marks})
-        return {"widgets.yaml": (flux_source("HelmRepository", "vendor", vendor.url), release)}
+        return installed_by(installer, vendor, number, {"marks": marks})
 
     repository.commit(files("4.0.0"))
     repository.write(files("5.0.0"))
@@ -232,15 +236,9 @@ def test_a_mark_counts_only_in_the_form_that_the_installer_heeds(
     vendor.publish("widgets", "6.0.0", {"templates/a.yaml": "{{ toJson .Values.whole }}"})
     claim = item("v1/PersistentVolumeClaim", "data")
     claim["metadata"] |= marks
-
-    def files(**values):
-        if installer == "Argo CD":
-            return pinned(vendor, "6.0.0", values=values)
-        release = helm_release("w", "widgets", "6.0.0", values=values)
-        return {"widgets.yaml": (flux_source("HelmRepository", "vendor", vendor.url), release)}
-
-    repository.commit(files(whole=claim))
-    repository.write(files(whole=item("v1/ConfigMap", "other")))
+    other = item("v1/ConfigMap", "other")
+    repository.commit(installed_by(installer, vendor, "6.0.0", {"whole": claim}))
+    repository.write(installed_by(installer, vendor, "6.0.0", {"whole": other}))
     cli(*SCAN, code=code)
 
 

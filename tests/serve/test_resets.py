@@ -10,6 +10,7 @@ import h11
 import pytest
 
 from kube_discovery_proxy.kube import pool
+from tests.support.scripted import watching
 from tests.support.wire import PATIENCE_SECONDS, until
 
 PODS = "/api/v1/pods"
@@ -29,10 +30,6 @@ def reset(peer):
 
 
 async def open_watch(rig):
-    async def watching(exchange):
-        exchange.start_stream()
-        await exchange.closed()
-
     rig.upstream.routes[PODS] = watching
     await rig.start()
     client = await rig.connect()

@@ -57,8 +57,7 @@ def cli_json(*args, **options):
     return json.loads(cli(*args, "-o", "json", **options).stdout)
 
 
-def helm_binary(version="4.2.0"):
-    return binaries.helm(version)
+helm_binary = binaries.helm
 
 
 def kustomize_binary():

@@ -48,6 +48,12 @@ class Exchange2(wire2.Stream, Answers):
         self.reset(wire2.INTERNAL_ERROR)
 
 
+async def watching(exchange):
+    """A route that opens a watch, and leaves it to the test."""
+    exchange.start_stream()
+    await exchange.closed()
+
+
 class Scripted:
     """Serves discovery of `served`, and 200 on other paths, unless `routes` has the path."""
 

@@ -56,6 +56,7 @@ class Vendor:
         self._charts = directory / "broker"
         # The user's repository. Its work tree has the bump, and `main` does not.
         self.repository = directory / "gitops"
+        self.repository.mkdir()
         # Neither Git nor Helm is to read or write the user's own settings.
         self._environment = {
             "HOME": str(directory),
@@ -75,7 +76,6 @@ class Vendor:
 
     def run(self, *command: str) -> subprocess.CompletedProcess[str]:
         """Run a program in the user's repository."""
-        self.repository.mkdir(exist_ok=True)
         try:
             return subprocess.run(
                 command,

@@ -15,16 +15,12 @@ from kube_discovery_proxy.serve.listen.front import Front
 from kube_discovery_proxy.serve.steps.recorder import Recorder
 from kube_discovery_proxy.wire import http1, http2
 from tests.support import wire2
+from tests.support.scripted import watching
 from tests.support.wire import until
 
 PODS = "/api/v1/pods"
 POD = "/api/v1/namespaces/a/pods/b"
 WATCH = f"{PODS}?watch=1"
-
-
-async def watching(exchange):
-    exchange.start_stream()
-    await exchange.closed()
 
 
 async def watch(client):
